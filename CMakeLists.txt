@@ -1,0 +1,47 @@
+cmake_minimum_required(VERSION 3.18)
+project(strongbox VERSION 1.0.0 LANGUAGES C
+        DESCRIPTION "Authenticated, rollback-proof disk encryption over NBD")
+
+include(CTest)
+include(GNUInstallDirs)
+
+option(SB_TPM "Support the tpm: counter (needs tpm2-tss)" ON)
+option(SB_WERROR "Treat compiler warnings as errors" OFF)
+option(SB_FUZZ "Build the libFuzzer targets (needs Clang)" OFF)
+set(SB_SANITIZE "" CACHE STRING "Sanitizers, such as address,undefined or thread")
+
+if(NOT CMAKE_BUILD_TYPE)
+  set(CMAKE_BUILD_TYPE RelWithDebInfo CACHE STRING "" FORCE)
+endif()
+# Assertions guard the rules that keep data safe, so they stay on in every build.
+foreach(type RELEASE RELWITHDEBINFO MINSIZEREL)
+  string(REPLACE "-DNDEBUG" "" CMAKE_C_FLAGS_${type} "${CMAKE_C_FLAGS_${type}}")
+endforeach()
+
+set(CMAKE_C_STANDARD 11)
+set(CMAKE_C_EXTENSIONS ON)
+set(CMAKE_C_VISIBILITY_PRESET hidden)
+set(CMAKE_POSITION_INDEPENDENT_CODE ON)
+set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
+set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
+
+add_compile_definitions(_GNU_SOURCE _FILE_OFFSET_BITS=64 SB_VERSION="${PROJECT_VERSION}")
+add_compile_options(-Wall -Wextra -fstack-protector-strong)
+add_link_options(LINKER:-z,relro,-z,now)
+include_directories(src include)
+if(SB_WERROR)
+  add_compile_options(-Werror)
+endif()
+if(SB_SANITIZE)
+  add_compile_options(-fsanitize=${SB_SANITIZE} -fno-sanitize-recover=all -fno-omit-frame-pointer)
+  add_link_options(-fsanitize=${SB_SANITIZE})
+endif()
+if(SB_FUZZ)
+  add_compile_options(-fsanitize=fuzzer-no-link)
+endif()
+
+include(vendor/dependencies.cmake)
+add_subdirectory(src)
+if(BUILD_TESTING)
+  add_subdirectory(test)
+endif()

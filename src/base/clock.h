@@ -1,0 +1,24 @@
+/* Monotonic time, and threads that wait by it. */
+#pragma once
+
+#include <pthread.h>
+#include <stdint.h>
+
+uint64_t sb_now_ns(void);
+uint64_t sb_now_ms(void);
+void sb_sleep_ms(unsigned milliseconds);
+
+/* Initialises a condition variable for sb_cond_wait_until(). */
+void sb_cond_init(pthread_cond_t *cond);
+
+/* Waits for a signal, or until sb_now_ms() reaches `deadline`. */
+void sb_cond_wait_until(pthread_cond_t *cond, pthread_mutex_t *mutex, uint64_t deadline);
+
+/*
+ * Starts a thread with every signal blocked and a 512 KiB stack, small enough to lock in memory.
+ * Returns 0 or a negative errno.
+ */
+int sb_thread_start(pthread_t *thread, const char *name, void *(*run)(void *), void *argument);
+
+/* How many processors this process may run on. */
+unsigned sb_processors(void);
