@@ -1,0 +1,105 @@
+/*
+ * The counter: a small value in storage that the attacker can neither write nor replay.
+ * One thread at a time may use a counter.
+ *
+ * The volume makes and authenticates values. A counter knows only that a value starts with
+ * SB_COUNTER_MAGIC and its owner's UUID, and that all zeros mean "empty".
+ */
+#pragma once
+
+#include <stdbool.h>
+#include <stdint.h>
+
+#include "base/error.h"
+#include "base/text.h"
+
+#define SB_COUNTER_MAGIC "SBXCOUNT"
+
+enum {
+    SB_COUNTER_MAGIC_BYTES = 8,
+    SB_COUNTER_VALUE_BYTES = 128,
+    SB_COUNTER_KEY_BYTES = 32,
+    SB_COUNTER_ADDRESS_MAX = 4096, /* with the closing NUL */
+};
+
+struct sb_counter_value {
+    uint8_t bytes[SB_COUNTER_VALUE_BYTES];
+};
+
+enum sb_counter_mode {
+    SB_COUNTER_PEEK,   /* read, with no lock */
+    SB_COUNTER_READ,   /* read, and lock out every other user (SB_BUSY) */
+    SB_COUNTER_WRITE,  /* the same, and bump */
+    SB_COUNTER_CREATE, /* the same, and claim a place if the volume has none there */
+};
+
+struct sb_counter_request {
+    const char *spec; /* file:PATH, rpmb:DEVICE[,slot=N], tpm:[TCTI] or none; NULL: the default */
+    enum sb_counter_mode mode;
+    const uint8_t *uuid;
+    const uint8_t *secret;     /* SB_COUNTER_KEY_BYTES derived from the master key, or NULL */
+    const uint8_t *device_key; /* SB_COUNTER_KEY_BYTES that the RPMB was given, or NULL */
+    /* CREATE refuses (SB_BUSY) a place that holds anything but this volume's value, unless: */
+    bool force;     /* it is a counter file */
+    bool take_slot; /* it is an RPMB slot that `spec` names */
+};
+
+struct sb_counter;
+
+struct sb_counter_ops {
+    /*
+     * Gives the value, fresh and durable. It may be empty, or another volume's. Whatever keeps
+     * the value from being known is SB_UNREACHABLE.
+     */
+    enum sb_status (*read)(struct sb_counter *counter, struct sb_counter_value *value,
+                           struct sb_error *error);
+    /*
+     * One attempt to replace `from` with `to`. SB_OK means that `to` is durable. After a failure
+     * the counter may hold either. Callers use sb_counter_bump().
+     */
+    enum sb_status (*write)(struct sb_counter *counter, const struct sb_counter_value *from,
+                            const struct sb_counter_value *to, struct sb_error *error);
+    /* Frees the file, slot or index. Only close may follow. */
+    enum sb_status (*release)(struct sb_counter *counter, struct sb_error *error);
+    void (*close)(struct sb_counter *counter);
+};
+
+struct sb_counter {
+    const struct sb_counter_ops *ops;
+    char address[SB_COUNTER_ADDRESS_MAX]; /* a spec that finds this very place again */
+    bool absent;                          /* the counter `none`: it holds nothing */
+    unsigned default_bump;                /* SB_BUMP_WRITE, SB_BUMP_FLUSH or seconds */
+    _Atomic int64_t writes_left;          /* before the hardware runs out; -1 if unknown */
+};
+
+/* How tightly the counter follows the volume: one of these, or 1 to SB_BUMP_MAX_SECONDS. */
+enum {
+    SB_BUMP_DEFAULT = 0,
+    SB_BUMP_MAX_SECONDS = 365 * 24 * 3600,
+    SB_BUMP_WRITE,
+    SB_BUMP_FLUSH,
+};
+
+/* The type of sb_counter_open(), so that tests can put another in its place. */
+typedef enum sb_status sb_counter_opener(struct sb_counter **counter,
+                                         const struct sb_counter_request *request,
+                                         struct sb_error *error);
+
+/* A malformed spec is SB_USAGE; a missing or locked-out counter is SB_UNREACHABLE. */
+sb_counter_opener sb_counter_open;
+
+/* Checks the form of a spec, and touches nothing. */
+enum sb_status sb_counter_check_spec(const char *spec, struct sb_error *error);
+
+/*
+ * Moves the counter from `from` to `to`, and returns SB_OK only once that is known to be durable.
+ * After a failed attempt it reads the counter back and repeats the same bump, a few times.
+ */
+enum sb_status sb_counter_bump(struct sb_counter *counter, const struct sb_counter_value *from,
+                               const struct sb_counter_value *to, struct sb_error *error);
+
+static inline void sb_counter_close(struct sb_counter *counter)
+{
+    if (counter)
+        counter->ops->close(counter);
+}

@@ -1,0 +1,77 @@
+/*
+ * The backing store: untrusted bytes, and a barrier. Any thread may call any operation at any
+ * time, except extend and close. Operations return 0 or a negative errno. -ENOTCONN means that
+ * the store is gone for good, and with it perhaps every write since the last barrier.
+ */
+#pragma once
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+#include "base/error.h"
+
+/* One transfer. Offset and length are multiples of 4096. */
+struct sb_io {
+    void *buffer;
+    size_t length;
+    uint64_t offset;
+};
+
+struct sb_store;
+
+struct sb_store_ops {
+    /* Transfer all of `ios`, in any order. After a failure, any part may have been done. */
+    int (*read)(struct sb_store *store, const struct sb_io *ios, size_t count);
+    int (*write)(struct sb_store *store, const struct sb_io *ios, size_t count);
+    /* Makes durable every write that has returned, whoever made it. Works on a read-only store. */
+    int (*barrier)(struct sb_store *store);
+    /* Forgets the host's cached copy, so that the next reads show what is on the medium. */
+    int (*drop_cache)(struct sb_store *store);
+    /* Gives the range's space back, leaving any content. -EOPNOTSUPP if the store cannot. */
+    int (*discard)(struct sb_store *store, uint64_t offset, uint64_t length);
+    /*
+     * Makes the store at least `size` bytes long, durably after the next barrier, or fails with
+     * -ENOSPC. With `preallocate`, a file gets its blocks too. No content changes.
+     */
+    int (*extend)(struct sb_store *store, uint64_t size, bool preallocate);
+    void (*close)(struct sb_store *store);
+};
+
+struct sb_store {
+    const struct sb_store_ops *ops;
+    const char *name; /* as the user gave it, less any secret */
+    uint64_t size;
+    bool extendable; /* a regular file */
+};
+
+enum sb_store_mode {
+    SB_STORE_PEEK,   /* read, with no lock: the store may be in use */
+    SB_STORE_READ,   /* read, and keep everybody else out (SB_BUSY) */
+    SB_STORE_WRITE,  /* the same, and write */
+    SB_STORE_CREATE, /* the same, and make a missing file, empty and with mode 0600 */
+};
+
+/* `backing` is a file, a block device or an NBD URI. */
+enum sb_status sb_store_open(struct sb_store **store, const char *backing, enum sb_store_mode mode,
+                             struct sb_error *error);
+
+bool sb_store_is_uri(const char *backing);
+
+static inline int sb_store_read(struct sb_store *store, void *buffer, size_t length,
+                                uint64_t offset)
+{
+    return store->ops->read(store, &(struct sb_io){buffer, length, offset}, 1);
+}
+
+static inline int sb_store_write(struct sb_store *store, const void *buffer, size_t length,
+                                 uint64_t offset)
+{
+    return store->ops->write(store, &(struct sb_io){(void *)buffer, length, offset}, 1);
+}
+
+static inline void sb_store_close(struct sb_store *store)
+{
+    if (store)
+        store->ops->close(store);
+}

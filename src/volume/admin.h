@@ -1,0 +1,108 @@
+/* What an owner does to a volume that no client is using. */
+#pragma once
+
+#include "volume/volume.h"
+
+enum sb_damage {
+    SB_DAMAGE_CORRUPT,    /* does not authenticate */
+    SB_DAMAGE_UNREADABLE, /* the store gave an error */
+    SB_DAMAGE_LOST,       /* already marked as lost */
+};
+
+struct sb_bad_range {
+    unsigned disk;
+    enum sb_damage damage;
+    uint64_t offset, length; /* as clients see them */
+};
+
+struct sb_findings {
+    uint64_t checked_bytes;
+    uint64_t bad_bytes;
+    uint64_t damaged_copies; /* of headers, records, pages and mirrored flakes; another survives */
+    struct sb_bad_range *ranges; /* sorted and merged; the caller frees it */
+    size_t count;
+};
+
+/*
+ * Checks everything that was ever written, on all cores. SB_OK means that the check ran: the
+ * findings say how it went.
+ */
+enum sb_status sb_volume_verify(struct sb_volume *volume, const struct sb_progress *progress,
+                                struct sb_findings *findings, struct sb_error *error);
+
+/* The same on a writable volume; then restores damaged copies and marks what is gone as lost. */
+enum sb_status sb_volume_repair(struct sb_volume *volume, const struct sb_progress *progress,
+                                struct sb_findings *findings, struct sb_error *error);
+
+/* Enlarges a writable volume of one region, and its store. Only sb_volume_close() may follow. */
+enum sb_status sb_volume_grow(struct sb_volume *volume, uint64_t size, struct sb_error *error);
+
+/* How a counter stands against a volume. */
+enum sb_standing {
+    SB_STANDING_CURRENT,     /* it names the record, or its base */
+    SB_STANDING_NONE,        /* the volume has no counter */
+    SB_STANDING_AHEAD,       /* a rollback, or a restored backup */
+    SB_STANDING_FORKED,      /* it follows another history */
+    SB_STANDING_RETIRED,     /* the volume has moved to another counter */
+    SB_STANDING_BEHIND,      /* the counter was put back */
+    SB_STANDING_FOREIGN,     /* it is another volume's */
+    SB_STANDING_UNREACHABLE, /* missing, empty, damaged or locked out */
+};
+
+const char *sb_standing_name(enum sb_standing standing);
+
+struct sb_counter_report {
+    char address[SB_COUNTER_ADDRESS_MAX];
+    enum sb_standing standing;
+    uint64_t volume_version, counter_version;
+    unsigned default_bump;
+    int64_t writes_left;
+    struct sb_error verdict; /* what an open would say; SB_OK if it would succeed */
+};
+
+/* Of the options, only the counter and its opener matter. Writes nothing. */
+enum sb_status sb_volume_show_counter(struct sb_store *store, const struct sb_keyring *keyring,
+                                      const struct sb_open_options *options,
+                                      struct sb_counter_report *report, struct sb_error *error);
+
+/*
+ * Binds a closed volume to a counter, and then retires the old one unless `keep_old`. It needs
+ * binding->force where either counter shows a rollback. Of the options, only the opener matters.
+ */
+enum sb_status sb_volume_set_counter(struct sb_store *store, const struct sb_keyring *keyring,
+                                     const struct sb_open_options *options,
+                                     const struct sb_binding *binding, bool keep_old,
+                                     struct sb_volume_info *after, struct sb_error *error);
+
+/* Writes an unlocked backup's key slots over both headers, if the store holds the same volume. */
+enum sb_status sb_volume_restore_header(struct sb_store *store, struct sb_keyring *backup,
+                                        struct sb_error *error);
+
+/*
+ * Destroys every key slot, and frees the counter unless it has moved on with another copy. With
+ * `keyring` NULL, only a counter file can be freed. `freed` says whether it was; the log, why not.
+ */
+enum sb_status sb_volume_erase(struct sb_store *store, const struct sb_keyring *keyring,
+                               const struct sb_open_options *options, bool *freed,
+                               struct sb_error *error);
+
+enum {
+    SB_RECORD_PLACES = 2,
+    SB_RECORD_COPIES = 2,
+};
+
+struct sb_record_dump {
+    uint64_t offset;
+    bool intact; /* its checksum holds; without a key, nothing is authenticated */
+    uint8_t hash[SB_HASH_BYTES];
+    struct sb_summary summary;
+};
+
+/* Reads every copy of the commit record, with no key. */
+enum sb_status
+sb_volume_dump_records(struct sb_store *store,
+                       struct sb_record_dump dumps[SB_RECORD_PLACES][SB_RECORD_COPIES],
+                       struct sb_error *error);
+
+/* Where a copy of the header is on the store. */
+uint64_t sb_header_offset(unsigned copy);

@@ -1,0 +1,212 @@
+/*
+ * A volume: format, open, I/O and close. Any thread may make any call on an open volume, except
+ * where a comment says otherwise. The caller opens the store, and closes it after the volume.
+ */
+#pragma once
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+#include "base/error.h"
+#include "counter/counter.h"
+#include "crypto/cipher.h"
+#include "store/store.h"
+#include "volume/header.h"
+
+enum {
+    SB_MAX_REGIONS = 8,
+    SB_MAX_FORWARD = 1024,
+};
+#define SB_MAX_VOLUME_BYTES (UINT64_C(1) << 50)
+
+/* These numbers are on disk. */
+enum sb_strategy {
+    SB_FORWARD = 0,   /* one region, whose nuggets follow the active cipher as I/O touches them */
+    SB_SELECTIVE = 1, /* a region for each cipher, each a disk of its own */
+    SB_MIRRORED = 2,  /* a region for each cipher, all holding the same disk */
+};
+
+/* NULL if there is no such strategy. */
+const char *sb_strategy_name(unsigned strategy);
+
+struct sb_volume;
+
+/* Hears how far a long operation is, on one thread at a time. Returning false stops it. */
+struct sb_progress {
+    bool (*report)(void *context, uint64_t done, uint64_t total);
+    void *context;
+};
+
+/* A counter that a volume is to be bound to. */
+struct sb_binding {
+    const char *spec;          /* NULL: the default file */
+    const uint8_t *device_key; /* of an RPMB, or NULL */
+    bool force;
+    bool take_slot;
+};
+
+struct sb_format_options {
+    enum sb_strategy strategy;
+    unsigned regions;
+    const struct sb_cipher *ciphers[SB_MAX_REGIONS];
+    /*
+     * What clients see, rounded up to 4096. Only a selective volume uses more than the first.
+     * All zeros: fill the store.
+     */
+    uint64_t sizes[SB_MAX_REGIONS];
+    bool wide; /* permit ciphers with expanded output, even if none is listed */
+    bool preallocate;
+    struct sb_passphrase passphrase;
+    int slot; /* or SB_ANY_SLOT */
+    struct sb_cost cost;
+    struct sb_binding counter;
+    sb_counter_opener *open_counter; /* NULL: sb_counter_open */
+    /* If set, gets the new volume to write to. It becomes a volume only if this succeeds. */
+    enum sb_status (*fill)(void *context, struct sb_volume *volume, struct sb_error *error);
+    void *context;
+};
+
+struct sb_open_options {
+    const char *counter; /* that the volume must answer to; NULL: the one it remembers */
+    unsigned bump;       /* SB_BUMP_*, or seconds */
+    bool read_only;
+    bool force;  /* accept a rollback; with read_only, leave the counter alone altogether */
+    bool verify; /* check all data first, and fail with SB_INTEGRITY */
+    bool discard;
+    unsigned forward;   /* nuggets to convert after the last one that a read touched */
+    size_t cache_bytes; /* for the tree; 0: the default */
+    bool no_threads;    /* callers do all commits, settling and converting; no timers run */
+    struct sb_progress progress;     /* of verify */
+    sb_counter_opener *open_counter; /* NULL: sb_counter_open */
+};
+
+struct sb_region_info {
+    const struct sb_cipher *cipher; /* that writes use */
+    uint64_t size;
+    bool destroyed;
+    uint64_t bytes_by_cipher[SB_CIPHER_COUNT];
+};
+
+/* What a commit record says. */
+struct sb_summary {
+    uint8_t uuid[SB_UUID_BYTES];
+    uint64_t version;
+    uint64_t base_version;
+    char counter[SB_COUNTER_ADDRESS_MAX];
+    enum sb_strategy strategy;
+    unsigned active; /* the region that is read, or that is the default disk */
+    bool converting;
+    unsigned regions;
+    struct sb_region_info region[SB_MAX_REGIONS];
+};
+
+/* Since the open. */
+struct sb_statistics {
+    uint64_t client_read_bytes, client_written_bytes;
+    uint64_t store_read_bytes, store_written_bytes;
+    uint64_t commits, bumps;
+    uint64_t cache_hits, cache_misses;
+    uint64_t adoptions, settled_flakes, converted_flakes;
+    uint64_t integrity_errors;
+};
+
+struct sb_volume_info {
+    struct sb_summary summary; /* its counter is the one in use */
+    struct sb_statistics statistics;
+    unsigned bump;
+    bool anchored; /* a counter vouched for this state */
+    int64_t counter_writes_left;
+    bool wide;
+    bool read_only;
+    char failure[256]; /* why it turned read-only, or empty */
+    unsigned spares;
+    uint64_t parked_flakes;
+};
+
+/* Checks the options that need no store, so that a command can refuse them before it prompts. */
+enum sb_status sb_format_check(const struct sb_format_options *options, struct sb_error *error);
+
+/*
+ * Makes a volume, over whatever the store holds. The headers go last, so a cut leaves a whole
+ * volume or none. `made` may be NULL.
+ */
+enum sb_status sb_volume_format(struct sb_store *store, const struct sb_format_options *options,
+                                struct sb_volume_info *made, struct sb_error *error);
+
+/* The keyring is copied. A read-only open, and an open that is refused, write nothing. */
+enum sb_status sb_volume_open(struct sb_volume **volume, struct sb_store *store,
+                              const struct sb_keyring *keyring,
+                              const struct sb_open_options *options, struct sb_error *error);
+
+/* Commits, bumps, and frees the volume even if that fails. No other call may be under way. */
+enum sb_status sb_volume_close(struct sb_volume *volume, struct sb_error *error);
+
+void sb_volume_describe(struct sb_volume *volume, struct sb_volume_info *info);
+
+/* A selective volume has a disk for each region, numbered alike. The others have only disk 0. */
+unsigned sb_volume_disks(const struct sb_volume *volume);
+uint64_t sb_volume_size(const struct sb_volume *volume, unsigned disk);
+
+/*
+ * I/O at any offset and length, on the caller's thread. Each returns 0 or a negative errno:
+ * -EBADMSG for data that does not authenticate or is lost, -EINVAL past the end, -EROFS, -ENOSPC,
+ * -EIO. A failed read leaves nothing unauthenticated in the buffer. A failed change may have
+ * changed any of its flakes, each whole.
+ *
+ * Changes are durable after the next flush. Where sb_volume_flushes_every_write(), the caller
+ * must flush before it answers for one.
+ */
+int sb_volume_read(struct sb_volume *volume, unsigned disk, void *buffer, size_t length,
+                   uint64_t offset);
+int sb_volume_write(struct sb_volume *volume, unsigned disk, const void *buffer, size_t length,
+                    uint64_t offset);
+/* TRIM and WRITE_ZEROES alike: every byte of the range reads as zero afterwards. */
+int sb_volume_zero(struct sb_volume *volume, unsigned disk, uint64_t length, uint64_t offset);
+
+/* Says whether `offset` is in data or in a hole, and how far that goes: 1 to `length` bytes. */
+int sb_volume_extent(struct sb_volume *volume, unsigned disk, uint64_t length, uint64_t offset,
+                     uint64_t *extent_length, bool *is_data);
+
+bool sb_volume_flushes_every_write(const struct sb_volume *volume);
+
+/* Returns when every change that returned before the call is durable. */
+int sb_volume_flush(struct sb_volume *volume);
+
+struct sb_flush {
+    /* Called once, from any thread, perhaps before sb_volume_flush_async() returns. */
+    void (*done)(struct sb_flush *flush, int result); /* must not block, or call the volume */
+    struct sb_flush *next;                            /* private */
+    uint64_t transaction;                             /* private */
+};
+
+/* The same, holding no thread. */
+void sb_volume_flush_async(struct sb_volume *volume, struct sb_flush *flush);
+
+/* The header of an open volume. A new one must be authentic, and next in sequence (or SB_BUSY). */
+void sb_volume_get_header(struct sb_volume *volume, struct sb_header_block *block);
+enum sb_status sb_volume_set_header(struct sb_volume *volume, const struct sb_header_block *block,
+                                    struct sb_error *error);
+
+/* Makes `cipher` the active one, durably. */
+enum sb_status sb_volume_set_cipher(struct sb_volume *volume, const struct sb_cipher *cipher,
+                                    struct sb_error *error);
+
+/*
+ * Re-ciphers all of a forward volume. Once begun, that is remembered: if it is stopped or cut, an
+ * open volume carries on in the background. `progress` may be NULL, here and elsewhere.
+ */
+enum sb_status sb_volume_convert(struct sb_volume *volume, const struct sb_progress *progress,
+                                 struct sb_error *error);
+
+/* Destroys the keys of all mirrors but the last, in time that does not depend on the size. */
+enum sb_status sb_volume_panic(struct sb_volume *volume, struct sb_error *error);
+
+/* Gives back the space of the regions that a panic destroyed. */
+enum sb_status sb_volume_discard_destroyed(struct sb_volume *volume, struct sb_error *error);
+
+/*
+ * Checks that the store still holds this volume's header and record, as its timer does every few
+ * seconds: logs a copy that differs, and turns read-only if all do.
+ */
+void sb_volume_patrol(struct sb_volume *volume);
