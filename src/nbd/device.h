@@ -1,0 +1,60 @@
+/*
+ * Attaching an export to the kernel's /dev/nbdN. Calls on one device must not overlap.
+ *
+ * Every call needs CAP_SYS_ADMIN, and the right to open the device node (CAP_DAC_OVERRIDE, unless
+ * the process owns it). sb_device_attach() may start a thread. After it, these system calls are
+ * used, besides those of the server and of the C library's allocator and threads:
+ *
+ *     openat close read fstat newfstatat statx getdents64 access faccessat fsync sync ioctl
+ *     socket(AF_NETLINK) bind getsockname setsockopt sendmsg sendto recvmsg getpid shutdown
+ *     poll ppoll clock_nanosleep
+ *
+ * The ioctls are BLKFLSBUF, NBD_DISCONNECT and NBD_CLEAR_SOCK.
+ */
+#pragma once
+
+#include <stdbool.h>
+
+#include "base/error.h"
+#include "nbd/server.h"
+
+struct sb_device;
+
+enum sb_attach_method {
+    SB_ATTACH_ANY, /* netlink, or ioctls where that cannot be had */
+    SB_ATTACH_NETLINK,
+    SB_ATTACH_IOCTL,
+};
+
+/*
+ * Checks, before anyone is asked for a passphrase, that `path` could be attached. SB_USAGE: it is
+ * not an NBD device. SB_IO: the driver is not loaded. SB_DENIED: no privilege. SB_BUSY: it is
+ * connected, or still mounted or open after a crash. Each message names the fix.
+ */
+enum sb_status sb_device_check(const char *path, struct sb_error *error);
+
+/*
+ * Repeats the check and attaches. The device is usable on return. Call it in the process that
+ * will serve, after any fork.
+ */
+enum sb_status sb_device_attach(struct sb_device **device, const char *path,
+                                struct sb_server *server, unsigned export,
+                                enum sb_attach_method method, struct sb_error *error);
+
+/* SB_BUSY if it or a partition is mounted, or held as by swap or the device mapper. */
+enum sb_status sb_device_check_unused(struct sb_device *device, struct sb_error *error);
+
+/* Writes out what the kernel caches of the device, and of any file system on it. */
+enum sb_status sb_device_sync(struct sb_device *device, struct sb_error *error);
+
+/*
+ * A descriptor, owned by the device, that polls as POLLHUP once the kernel has let go, as after
+ * `nbd-client -d`. Ask for no events, and never read it. The device must still be detached.
+ */
+int sb_device_hangup_fd(const struct sb_device *device);
+
+/*
+ * Syncs, disconnects even if mounted, waits until the kernel has let go, and frees the device even
+ * if it fails. The server must still be running. NULL is allowed.
+ */
+enum sb_status sb_device_detach(struct sb_device *device, struct sb_error *error);
