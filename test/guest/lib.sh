@@ -1,0 +1,47 @@
+# shellcheck shell=bash
+# Sourced first by every guest script. Any command that fails ends the test, and is named.
+# The script carries on in the guest's /tmp, which is memory; $SHARE is on the host's disk.
+set -Eeuo pipefail
+trap 'echo "FAILED (status $?) at line $LINENO: $BASH_COMMAND" >&2' ERR
+
+export ROOT=$PWD PATH=$SHARE/bin:$PATH XDG_STATE_HOME=/tmp/state
+cd /tmp
+printf 'a passphrase for tests' >/tmp/key
+KEY=(--key-file /tmp/key)
+
+fail() {
+	echo "FAILED at line ${BASH_LINENO[-2]}: $*" >&2
+	exit 1
+}
+
+skip() {
+	echo "$*"
+	exit 77
+}
+
+# format [OPTION...] BACKING: sb-init with the test key, at its cheapest.
+format() {
+	sb-init "${KEY[@]}" --pbkdf-memory 8192 --pbkdf-force-iterations 1 "$@"
+}
+
+# serve [OPTION...] BACKING DEVICE...
+serve() {
+	sb-daemon --background "${KEY[@]}" "$@"
+}
+
+# exits STATUS COMMAND...
+exits() {
+	local expected=$1 status=0
+	shift
+	"$@" || status=$?
+	((status == expected)) || fail "'$*' exited with $status, not $expected"
+}
+
+# eventually COMMAND...: waits up to a minute for it to succeed.
+eventually() {
+	local deadline=$((SECONDS + 60))
+	until "$@"; do
+		((SECONDS < deadline)) || fail "'$*' never succeeded"
+		sleep 0.05
+	done
+}

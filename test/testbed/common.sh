@@ -1,0 +1,69 @@
+# shellcheck shell=bash
+# Host side shared by uml.sh and qemu.sh (sourced). See README.md.
+# shellcheck disable=SC2034,SC2154 # the callers set usage and read emmc
+PATH=$PATH:/usr/sbin:/sbin
+here=$(dirname "$(realpath "${BASH_SOURCE[0]}")")
+share='' limit=300 mem=1024 emmc=0 guest_pid=''
+
+die() { echo "${0##*/}: $*" >&2; exit 125; }
+unavailable() { echo "${0##*/}: $*" >&2; exit 126; }
+need() { local c; for c; do command -v "$c" >/dev/null || unavailable "$c is not installed"; done; }
+
+cleanup() {
+	if [[ $guest_pid ]]; then kill "$guest_pid" 2>/dev/null || :; wait "$guest_pid" || :; fi
+	rm -rf "$run"
+}
+
+# Parse the command line and fill $ctl, the private directory through which
+# the guest receives its job and returns output and exit status.
+setup() {
+	while [[ ${1-} == -* ]]; do
+		case $1 in
+		--share | --timeout | --mem) (($# > 1)) || die "$1 needs a value" ;;&
+		--share) share=$2; shift 2 ;;
+		--timeout) limit=$2; shift 2 ;;
+		--mem) mem=$2; shift 2 ;;
+		--emmc) emmc=1; shift ;;
+		*) die "usage: $usage" ;;
+		esac
+	done
+	(($#)) || die "usage: $usage"
+	[[ -f $1 ]] || die "no such script: $1"
+	[[ $limit =~ ^[1-9][0-9]*$ && $mem =~ ^[1-9][0-9]*$ ]] || die "--timeout and --mem take positive integers"
+	[[ -z $share || -d $share ]] || die "no such directory: $share"
+
+	[[ $(uname -m) == x86_64 ]] || unavailable "the guests need an x86-64 host"
+
+	run=$(mktemp -d)
+	trap cleanup EXIT
+	trap 'exit 130' INT
+	trap 'exit 143' TERM
+	ctl=$run/ctl
+	mkdir "$ctl" "$run/share"
+	share=$(realpath "${share:-$run/share}")
+	install -m 755 "$here/guest-init.sh" "$ctl/init"
+	cp "$1" "$ctl/script"
+	shift
+	local args=("$@") cwd=$PWD
+	declare -p args cwd share >"$ctl/job"
+	: >"$ctl/output"
+}
+
+# Run the guest (the arguments), stream the script's output, exit with its status.
+boot() {
+	local rc=0
+	timeout -k 5 "$limit" "$@" </dev/null >"$run/console" 2>&1 &
+	guest_pid=$!
+	tail -c +1 -s 0.1 -f --pid="$guest_pid" "$ctl/output" &
+	wait "$guest_pid" || rc=$?
+	guest_pid=''
+	wait
+	[[ -z ${CONSOLE_LOG-} ]] || cp "$run/console" "$CONSOLE_LOG"
+	[[ ! -s $ctl/status ]] || exit "$(<"$ctl/status")"
+	tail -n 25 "$run/console" >&2
+	if ((rc == 124 || rc == 137)); then
+		echo "${0##*/}: timed out after $limit s" >&2
+		exit 124
+	fi
+	die "the guest stopped before the script finished"
+}
