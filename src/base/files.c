@@ -1,0 +1,55 @@
+#include "base/files.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <libgen.h>
+#include <string.h>
+#include <sys/file.h>
+
+#include "base/util.h"
+
+int sb_pread_all(int fd, void *buffer, size_t length, uint64_t offset)
+{
+    for (size_t done = 0; done < length;) {
+        ssize_t n = pread(fd, (char *)buffer + done, length - done, (off_t)(offset + done));
+        if (n > 0)
+            done += (size_t)n;
+        else if (n == 0 || errno != EINTR)
+            return n == 0 ? -EIO : -errno;
+    }
+    return 0;
+}
+
+int sb_pwrite_all(int fd, const void *buffer, size_t length, uint64_t offset)
+{
+    for (size_t done = 0; done < length;) {
+        ssize_t n = pwrite(fd, (const char *)buffer + done, length - done, (off_t)(offset + done));
+        if (n > 0)
+            done += (size_t)n;
+        else if (n == 0 || errno != EINTR)
+            return n == 0 ? -ENOSPC : -errno;
+    }
+    return 0;
+}
+
+int sb_sync_parent(const char *path)
+{
+    SB_AUTO_FREE char *copy = strdup(path);
+    if (!copy)
+        return -ENOMEM;
+    SB_AUTO_CLOSE int fd = open(dirname(copy), O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+    if (fd < 0)
+        return -errno;
+    /* Some network and FUSE file systems have no fsync for directories, and need none. */
+    return fsync(fd) == 0 || errno == EINVAL ? 0 : -errno;
+}
+
+int sb_lock_file(int fd)
+{
+    if (flock(fd, LOCK_EX | LOCK_NB) == 0)
+        return 0;
+    /* NFS gives a read-only descriptor only a shared lock, which still keeps writers out. */
+    if (errno == EBADF && flock(fd, LOCK_SH | LOCK_NB) == 0)
+        return 0;
+    return errno == EWOULDBLOCK ? -EBUSY : -errno;
+}

@@ -1,0 +1,15 @@
+/* Files that must survive a power cut. Each call returns 0 or a negative errno. */
+#pragma once
+
+#include <stddef.h>
+#include <stdint.h>
+
+/* Transfer all of `length`. The end of the file is -EIO. */
+int sb_pread_all(int fd, void *buffer, size_t length, uint64_t offset);
+int sb_pwrite_all(int fd, const void *buffer, size_t length, uint64_t offset);
+
+/* Makes the creation or removal of `path` durable. */
+int sb_sync_parent(const char *path);
+
+/* Locks out every other opener that asks, until `fd` is closed; -EBUSY if one came first. */
+int sb_lock_file(int fd);
