@@ -1,0 +1,9 @@
+/* The kinds of store. Private to this module. */
+#pragma once
+
+#include "store/store.h"
+
+typedef enum sb_status sb_store_opener(struct sb_store **store, const char *backing,
+                                       enum sb_store_mode mode, struct sb_error *error);
+
+sb_store_opener sb_file_store_open;
