@@ -1,0 +1,8 @@
+# The simulated machine, and a volume on it.
+add_library(sb_test_sim STATIC image.c sim.c sim_counter.c sim_store.c)
+target_link_libraries(sb_test_sim PUBLIC sb_base)
+
+add_library(sb_test_support STATIC fixture.c)
+target_link_libraries(sb_test_support PUBLIC sb_test_sim sb_volume PkgConfig::cmocka)
+
+sb_test(sim SOURCES sim_test.c LIBRARIES sb_test_sim LABELS concurrent)
