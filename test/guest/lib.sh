@@ -45,3 +45,23 @@ eventually() {
 		sleep 0.05
 	done
 }
+
+# noise BYTES FILE
+noise() {
+	head -c "$1" /dev/urandom >"$2"
+}
+
+# check_fs TYPE DEVICE: an unmounted f2fs or ext4 is clean.
+check_fs() {
+	local options=(-f -n)
+	[[ $1 == ext4 ]] || options=(-f --dry-run)
+	if ! "fsck.$1" "${options[@]}" "$2" >/tmp/fsck.log 2>&1 || grep -q '\[Fail\]' /tmp/fsck.log; then
+		cat /tmp/fsck.log
+		fail "fsck.$1 finds fault with $2"
+	fi
+}
+
+drop_caches() {
+	sync
+	echo 3 >/proc/sys/vm/drop_caches
+}

@@ -6,7 +6,6 @@ usage='qemu.sh [--emmc] [--share DIR] [--timeout SECONDS] [--mem MIB] SCRIPT [AR
 . "$(dirname "$(realpath "$0")")/common.sh"
 
 cache=${XDG_CACHE_HOME:-$HOME/.cache}/strongbox-testbed
-suite=trixie # QEMU with RPMB emulation comes from $suite-backports
 
 # unpack DEB_DIR ROOT
 unpack() { local deb; for deb in "$1"/*.deb; do dpkg -x "$deb" "$2"; done; }
@@ -50,31 +49,8 @@ fetch_mmc() {
 	rm ./*.deb
 }
 
-# Private apt state, same mirror as the host. The host's sources and libraries are untouched.
 fetch_qemu() {
-	local mirror apt=$PWD/apt keyring=/usr/share/keyrings/debian-archive-keyring.gpg
-	# shellcheck disable=SC2016
-	mirror=$(apt-get indextargets --format '$(REPO_URI)' 'Label: Debian' 'Identifier: Packages' | sed -n 1p)
-	[[ $mirror ]] || die "apt has no Debian mirror; run apt-get update"
-	mkdir -p "$apt"/{lists/partial,archives/partial,empty}
-	: >"$apt/status"
-	printf 'deb [signed-by=%s] %s %s main\n' \
-		"$keyring" "$mirror" "$suite" "$keyring" "$mirror" "$suite-backports" >"$apt/sources.list"
-	# Read last, so that the host's proxy settings apply but its hooks do not.
-	cat >"$apt/conf" <<-END
-		Dir::State "$apt"; Dir::State::status "$apt/status"; Dir::Cache "$apt";
-		Dir::Etc::SourceList "$apt/sources.list"; Dir::Etc::SourceParts "$apt/empty";
-		Dir::Etc::Preferences "$apt/none"; Dir::Etc::PreferencesParts "$apt/empty";
-		APT::Sandbox::User "root"; Acquire::Languages "none"; Debug::NoLocking "true";
-		#clear APT::Update;
-		#clear DPkg;
-		#clear Acquire::IndexTargets::deb::DEP-11;
-	END
-	apt-get -c "$apt/conf" -qq --error-on=any update
-	apt-get -c "$apt/conf" -qq --download-only --no-install-recommends \
-		-t "$suite-backports" install qemu-system-x86
-	unpack "$apt/archives" .
-	rm -r "$apt"
+	"$here/../../tools/unpack-debs" . amd64 trixie-backports qemu-system-x86 # it emulates RPMB
 }
 
 # Create $cache/NAME once; an interrupted download leaves no half-filled entry.
