@@ -1,0 +1,53 @@
+"""Plots, as SVG that is the same for the same figures."""
+
+import contextlib
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+COLOURS = ("#0072b2", "#e69f00", "#cc79a7", "#999999", "#009e73", "#d55e00")
+
+
+@contextlib.contextmanager
+def drawing(path: Path, height: float) -> Iterator[Any]:
+    # Imported late: it is slow to load, and measuring does not need it.
+    import matplotlib
+    from matplotlib.figure import Figure
+
+    with matplotlib.rc_context({"svg.fonttype": "none", "svg.hashsalt": "strongbox",
+                                "axes.spines.top": False, "axes.spines.right": False}):
+        figure = Figure(figsize=(8, height), layout="constrained")
+        axes = figure.subplots()
+        yield axes
+        axes.legend(frameon=False, loc="upper left", bbox_to_anchor=(1, 1))
+        figure.savefig(path, metadata={"Date": None, "Creator": None})
+
+
+def bars(path: Path, axis: str, groups: Sequence[str], series: Mapping[str, Sequence[float]],
+         line: float = 0, digits: int = 2) -> None:
+    """A group of horizontal bars for each of `groups`, with one bar from each series."""
+    step = 0.8 / len(series)
+    with drawing(path, 0.8 + len(groups) * (0.12 + 0.15 * len(series))) as axes:
+        for i, (name, values) in enumerate(series.items()):
+            drawn = axes.barh([g - 0.4 + (i + 0.5) * step for g in range(len(groups))], values,
+                              step, label=name, color=COLOURS[i % len(COLOURS)])
+            axes.bar_label(drawn, fmt=f"%.{digits}f", padding=2, fontsize=8)
+        axes.axvline(line, color="black", linewidth=0.6)
+        axes.set_yticks(range(len(groups)), groups)
+        axes.set_xlabel(axis)
+        axes.margins(x=0.08, y=0.01)
+        axes.invert_yaxis()
+
+
+def scatter(path: Path, x_axis: str, y_axis: str,
+            series: Mapping[str, Mapping[str, tuple[float, float]]]) -> None:
+    """Named points on a logarithmic y axis."""
+    with drawing(path, 6) as axes:
+        for colour, (name, points) in zip(COLOURS, series.items()):
+            axes.scatter(*zip(*points.values()), label=name, color=colour)
+        everything = sorted((p, name) for points in series.values() for name, p in points.items())
+        for i, (point, name) in enumerate(everything):  # neighbours' names go to opposite sides
+            axes.annotate(name, point, xytext=(-6 if i % 2 else 6, 0), textcoords="offset points",
+                          ha="right" if i % 2 else "left", va="center", fontsize=8)
+        axes.set(xlabel=x_axis, ylabel=y_axis, yscale="log")
+        axes.margins(x=0.2)

@@ -1,0 +1,97 @@
+"""The list of benchmarks, their results as JSON, and the page made from those."""
+
+import dataclasses
+import json
+import os
+import platform
+import re
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+from . import ciphers, compare, dmcrypt, examples, fio, strategies, traces
+from .common import GIB, ROOT, Options, Sample, markdown, run
+
+PAGE = ROOT / "docs" / "performance.md"
+PUBLISHED = ROOT / "docs" / "results"
+
+
+@dataclasses.dataclass(frozen=True)
+class Benchmark:
+    summary: str
+    rounds: int
+    measure: Callable[[Options], list[Sample]]
+    table: Callable[[list[Sample]], str] = compare.table
+    plot: Callable[[list[Sample], Path], None] | None = compare.plot
+
+
+BENCHMARKS = {
+    "main": Benchmark("four servers on tmpfs", 5, compare.MAIN.measure, compare.full_table),
+    "flush": Benchmark("flushes and a mix, on tmpfs", 3, compare.FLUSH.measure),
+    "disk": Benchmark("on a real disk", 3, compare.DISK.measure),
+    "large": Benchmark("ten times larger", 1, compare.LARGE.measure),
+    "small-cache": Benchmark("a tree larger than the cache", 3, compare.SMALL_CACHE.measure),
+    "no-aes": Benchmark("AES instructions masked", 3, compare.measure_masked),
+    "traces": Benchmark("bytes stored per client byte", 1, traces.measure, traces.table,
+                        traces.plot),
+    "ciphers": Benchmark("each cipher's speed and traits", 1, ciphers.measure, ciphers.table,
+                         ciphers.plot),
+    "strategies": Benchmark("the cost of switching", 3, strategies.measure, strategies.table,
+                            strategies.plot),
+    "examples": Benchmark("the scripts in docs/examples", 1, examples.measure, examples.table,
+                          None),
+    "dm-crypt": Benchmark("file systems on StrongBox and on dm-crypt (as root)", 30,
+                          dmcrypt.measure, dmcrypt.table, dmcrypt.plot),
+}
+
+
+def machine() -> str:
+    model = re.search(r"^model name\s*: (.*)", Path("/proc/cpuinfo").read_text(), re.MULTILINE)
+    memory = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+    return (f"{len(os.sched_getaffinity(0))} cores of {model[1] if model else platform.machine()}, "
+            f"{memory / GIB:.0f} GiB of memory, Linux {platform.release().split('-')[0]}")
+
+
+def versions() -> str:
+    return ", ".join(" ".join(run(tool, "--version").split()[:2])
+                     for tool in ("fio", "nbdkit", "qemu-nbd"))
+
+
+def save(directory: Path, name: str, about: dict[str, Any], samples: list[Sample]) -> None:
+    """Writes NAME.json, with a line for each sample."""
+    lines = ",\n".join(json.dumps(sample) for sample in samples)
+    directory.mkdir(parents=True, exist_ok=True)
+    (directory / f"{name}.json").write_text(
+        f'{{"about": {json.dumps(about)},\n"samples": [\n{lines}\n]}}\n')
+
+
+def draw(directory: Path, name: str, samples: list[Sample]) -> None:
+    if plot := BENCHMARKS[name].plot:
+        plot(samples, directory / f"{name}.svg")
+
+
+def losses(results: dict[str, Any]) -> str:
+    found = sorted((ratio, BENCHMARKS[name].summary, fio.JOBS[job].title)
+                   for name, result in results.items()
+                   for job, ratio in compare.ratios(result["samples"]).items() if ratio < 1)
+    if not found:
+        return f"StrongBox is slower than {compare.PEER} in no job below."
+    return markdown(["setting", "job", f"times {compare.PEER}"],
+                    ([setting, job, f"{ratio:.2f}"] for ratio, setting, job in found), labels=2)
+
+
+def page() -> str:
+    """The page, with the text between each pair of markers made afresh from the published JSON."""
+    results = {name: json.loads((PUBLISHED / f"{name}.json").read_text()) for name in BENCHMARKS}
+    parts = {name: BENCHMARKS[name].table(result["samples"]) for name, result in results.items()}
+    parts["losses"] = losses(results)
+    parts["machine"] = "{machine}; {versions}.".format(**results["main"]["about"])
+    return re.sub(r"(<!-- begin (\S+) -->\n).*?(<!-- end -->)",
+                  lambda found: f"{found[1]}{parts[found[2]]}\n{found[3]}", PAGE.read_text(),
+                  flags=re.DOTALL)
+
+
+def regenerate() -> None:
+    PAGE.write_text(page())
+    for name in BENCHMARKS:
+        draw(PUBLISHED, name, json.loads((PUBLISHED / f"{name}.json").read_text())["samples"])
