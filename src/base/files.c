@@ -3,8 +3,11 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <libgen.h>
+#include <stdio.h>
 #include <string.h>
 #include <sys/file.h>
+#include <sys/socket.h>
+#include <sys/un.h>
 
 #include "base/util.h"
 
@@ -52,4 +55,23 @@ int sb_lock_file(int fd)
     if (errno == EBADF && flock(fd, LOCK_SH | LOCK_NB) == 0)
         return 0;
     return errno == EWOULDBLOCK ? -EBUSY : -errno;
+}
+
+/* An abstract socket needs no directory or permission, and goes with its process. */
+int sb_lock_name(const char *name)
+{
+    struct sockaddr_un address = {.sun_family = AF_UNIX};
+    int length = snprintf(address.sun_path + 1, sizeof(address.sun_path) - 1, "strongbox/%s", name);
+    if ((size_t)length >= sizeof(address.sun_path) - 1)
+        return -ENAMETOOLONG;
+
+    int fd = socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0);
+    if (fd < 0)
+        return -errno;
+    size_t size = offsetof(struct sockaddr_un, sun_path) + 1 + (size_t)length;
+    if (bind(fd, (const struct sockaddr *)&address, (socklen_t)size) == 0)
+        return fd;
+    int rc = errno == EADDRINUSE ? -EBUSY : -errno;
+    close(fd);
+    return rc;
 }

@@ -13,3 +13,9 @@ int sb_sync_parent(const char *path);
 
 /* Locks out every other opener that asks, until `fd` is closed; -EBUSY if one came first. */
 int sb_lock_file(int fd);
+
+/*
+ * The same for what has no file, among the processes of one network namespace. Returns the
+ * descriptor to close. `name` has at most 96 bytes.
+ */
+int sb_lock_name(const char *name);
