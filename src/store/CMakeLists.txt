@@ -1,2 +1,2 @@
-add_library(sb_store STATIC file.c store.c)
-target_link_libraries(sb_store PUBLIC sb_base)
+add_library(sb_store STATIC file.c nbd.c store.c)
+target_link_libraries(sb_store PUBLIC sb_base PRIVATE PkgConfig::nbd PkgConfig::sodium)

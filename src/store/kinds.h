@@ -7,3 +7,4 @@ typedef enum sb_status sb_store_opener(struct sb_store **store, const char *back
                                        enum sb_store_mode mode, struct sb_error *error);
 
 sb_store_opener sb_file_store_open;
+sb_store_opener sb_nbd_store_open;

@@ -14,5 +14,6 @@ enum sb_status sb_store_open(struct sb_store **store, const char *backing, enum 
                              struct sb_error *error)
 {
     *store = NULL;
-    return sb_file_store_open(store, backing, mode, error);
+    sb_store_opener *opener = sb_store_is_uri(backing) ? sb_nbd_store_open : sb_file_store_open;
+    return opener(store, backing, mode, error);
 }

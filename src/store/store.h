@@ -1,7 +1,13 @@
 /*
  * The backing store: untrusted bytes, and a barrier. Any thread may call any operation at any
  * time, except extend and close. Operations return 0 or a negative errno. -ENOTCONN means that
- * the store is gone for good, and with it perhaps every write since the last barrier.
+ * the store is gone for good, and with it perhaps every write since the last barrier. Once a
+ * barrier has failed, so does every later one.
+ *
+ * A store starts no thread. Beyond memory and futexes, an open one makes these system calls:
+ *   file, device  pread64 pwrite64 fdatasync fadvise64 fallocate ftruncate ioctl(BLKDISCARD) close
+ *   NBD URI       poll read write sendto recvfrom shutdown close; for TLS, sendmsg and getrandom
+ * With TLS, libnbd may raise SIGPIPE: the process must ignore it.
  */
 #pragma once
 

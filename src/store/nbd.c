@@ -1,0 +1,408 @@
+/*
+ * An export of an NBD server. All threads share one connection, so that one flush covers every
+ * write. Each sends its own commands; of those that wait, one polls the socket for all.
+ *
+ * A lost connection is never made again: the server may have lost writes that it had answered.
+ */
+#include <errno.h>
+#include <libnbd.h>
+#include <netinet/in.h>
+#include <netinet/tcp.h>
+#include <poll.h>
+#include <sodium.h>
+#include <string.h>
+#include <sys/eventfd.h>
+#include <sys/socket.h>
+
+#include "base/clock.h"
+#include "base/files.h"
+#include "base/util.h"
+#include "store/kinds.h"
+
+enum {
+    BLOCK_BYTES = 4096,
+    MAX_PAYLOAD = 32 << 20, /* what the protocol lets a client assume */
+    MAX_TRIM = 1 << 30,
+    WINDOW = 64, /* commands that one call keeps in flight */
+    CONNECT_MS = 30000,
+    DISCONNECT_MS = 2000,
+};
+
+enum command {
+    READ,
+    WRITE,
+    TRIM,
+    FLUSH,
+};
+
+struct nbd_store {
+    struct sb_store store;
+    int name_lock;
+    int wake; /* an eventfd that interrupts the poller */
+    size_t max_payload;
+    bool writable, can_flush, can_trim;
+
+    pthread_mutex_t lock; /* over all that follows */
+    pthread_cond_t polled;
+    struct nbd_handle *handle;
+    unsigned polling_for; /* the directions that a thread is polling for, or 0 */
+    bool lost;
+    int barrier_failure;
+    char name[];
+};
+
+/* The commands of one call. */
+struct batch {
+    enum command command;
+    int64_t cookies[WINDOW];
+    size_t sent, finished;
+    int result;
+};
+
+static struct nbd_store *nbd_of(struct sb_store *store)
+{
+    return SB_CONTAINER_OF(store, struct nbd_store, store);
+}
+
+static bool is_connected(const struct nbd_store *nbd)
+{
+    return !nbd_aio_is_dead(nbd->handle) && !nbd_aio_is_closed(nbd->handle);
+}
+
+/* libnbd then meets the end of the stream, fails all commands and lets go of their buffers. */
+static void hang_up(struct nbd_store *nbd)
+{
+    nbd->lost = true;
+    if (is_connected(nbd))
+        shutdown(nbd_aio_get_fd(nbd->handle), SHUT_RDWR);
+}
+
+/* Waits for the socket with the lock released, and lets libnbd act on it. */
+static void poll_for_all(struct nbd_store *nbd)
+{
+    unsigned wanted = nbd->polling_for = nbd_aio_get_direction(nbd->handle);
+    struct pollfd fds[] = {
+        {.fd = nbd_aio_get_fd(nbd->handle),
+         .events = (short)((wanted & LIBNBD_AIO_DIRECTION_READ ? POLLIN : 0) |
+                           (wanted & LIBNBD_AIO_DIRECTION_WRITE ? POLLOUT : 0))},
+        {.fd = nbd->wake, .events = POLLIN},
+    };
+    pthread_mutex_unlock(&nbd->lock);
+    (void)poll(fds, SB_COUNT_OF(fds), -1); /* if it fails, no event is set and the caller repeats */
+    pthread_mutex_lock(&nbd->lock);
+
+    if (fds[1].revents)
+        eventfd_read(nbd->wake, &(eventfd_t){0});
+    wanted = nbd_aio_get_direction(nbd->handle);
+    if (fds[0].revents & ~POLLOUT && wanted & LIBNBD_AIO_DIRECTION_READ)
+        nbd_aio_notify_read(nbd->handle);
+    else if (fds[0].revents & ~POLLIN && wanted & LIBNBD_AIO_DIRECTION_WRITE)
+        nbd_aio_notify_write(nbd->handle);
+
+    nbd->polling_for = 0;
+    pthread_cond_broadcast(&nbd->polled);
+}
+
+/* Records the failure of the last libnbd call. A server's errno says little, and is not trusted. */
+static void fail(struct nbd_store *nbd, struct batch *batch)
+{
+    int code = nbd_get_errno();
+    if (code == ESHUTDOWN || !is_connected(nbd))
+        hang_up(nbd);
+
+    if (nbd->lost)
+        batch->result = -ENOTCONN;
+    else if (code == ENOSPC || (code == EOPNOTSUPP && batch->command == TRIM))
+        batch->result = -code;
+    else
+        batch->result = -EIO;
+}
+
+static void finish_oldest(struct nbd_store *nbd, struct batch *batch)
+{
+    uint64_t cookie = (uint64_t)batch->cookies[batch->finished++ % WINDOW];
+    int done;
+    while ((done = nbd_aio_command_completed(nbd->handle, cookie)) == 0) {
+        if (nbd->polling_for)
+            pthread_cond_wait(&nbd->polled, &nbd->lock);
+        else
+            poll_for_all(nbd);
+    }
+    if (done < 0)
+        fail(nbd, batch);
+}
+
+static int64_t issue(struct nbd_handle *handle, enum command command, const struct sb_io *io)
+{
+    switch (command) {
+    case READ:
+        return nbd_aio_pread(handle, io->buffer, io->length, io->offset, NBD_NULL_COMPLETION, 0);
+    case WRITE:
+        return nbd_aio_pwrite(handle, io->buffer, io->length, io->offset, NBD_NULL_COMPLETION, 0);
+    case TRIM:
+        return nbd_aio_trim(handle, io->length, io->offset, NBD_NULL_COMPLETION, 0);
+    default:
+        return nbd_aio_flush(handle, NBD_NULL_COMPLETION, 0);
+    }
+}
+
+static void add(struct nbd_store *nbd, struct batch *batch, const struct sb_io *io)
+{
+    if (batch->sent - batch->finished == WINDOW)
+        finish_oldest(nbd, batch);
+    if (nbd->lost)
+        batch->result = -ENOTCONN;
+    if (batch->result != 0)
+        return;
+
+    int64_t cookie = issue(nbd->handle, batch->command, io);
+    if (cookie < 0)
+        fail(nbd, batch);
+    else
+        batch->cookies[batch->sent++ % WINDOW] = cookie;
+
+    /*
+     * Sending may have filled the socket or found it dead. Under TLS it may also have taken in
+     * replies that were buffered, of which the socket will show nothing.
+     */
+    if (nbd->polling_for && (nbd->polling_for != nbd_aio_get_direction(nbd->handle) ||
+                             nbd_aio_peek_command_completed(nbd->handle) > 0))
+        eventfd_write(nbd->wake, 1);
+}
+
+/* Even after a failure, every command must be back before the caller gets its buffers. */
+static int finish(struct nbd_store *nbd, struct batch *batch)
+{
+    while (batch->finished < batch->sent)
+        finish_oldest(nbd, batch);
+    return batch->result;
+}
+
+static int transfer(struct nbd_store *nbd, enum command command, const struct sb_io *ios,
+                    size_t count)
+{
+    struct batch batch = {.command = command};
+    SB_LOCKED(&nbd->lock);
+    for (const struct sb_io *io = ios; io < ios + count; io++)
+        for (size_t done = 0; done < io->length && batch.result == 0; done += nbd->max_payload)
+            add(nbd, &batch,
+                &(struct sb_io){(char *)io->buffer + done,
+                                SB_MIN(io->length - done, nbd->max_payload), io->offset + done});
+    return finish(nbd, &batch);
+}
+
+static int store_read(struct sb_store *store, const struct sb_io *ios, size_t count)
+{
+    return transfer(nbd_of(store), READ, ios, count);
+}
+
+static int store_write(struct sb_store *store, const struct sb_io *ios, size_t count)
+{
+    return nbd_of(store)->writable ? transfer(nbd_of(store), WRITE, ios, count) : -EROFS;
+}
+
+static int store_barrier(struct sb_store *store)
+{
+    struct nbd_store *nbd = nbd_of(store);
+    struct batch batch = {.command = FLUSH};
+    SB_LOCKED(&nbd->lock);
+    if (nbd->can_flush && nbd->barrier_failure == 0)
+        add(nbd, &batch, NULL);
+    if (finish(nbd, &batch) != 0)
+        nbd->barrier_failure = batch.result;
+    return nbd->barrier_failure;
+}
+
+/* This host keeps no copy, and the protocol has no word for the server's. */
+static int store_drop_cache(struct sb_store *store)
+{
+    (void)store;
+    return 0;
+}
+
+static int store_discard(struct sb_store *store, uint64_t offset, uint64_t length)
+{
+    struct nbd_store *nbd = nbd_of(store);
+    if (!nbd->writable || !nbd->can_trim)
+        return nbd->writable ? -EOPNOTSUPP : -EROFS;
+
+    struct batch batch = {.command = TRIM};
+    SB_LOCKED(&nbd->lock);
+    for (uint64_t done = 0; done < length && batch.result == 0; done += MAX_TRIM)
+        add(nbd, &batch,
+            &(struct sb_io){NULL, (size_t)SB_MIN(length - done, MAX_TRIM), offset + done});
+    return finish(nbd, &batch);
+}
+
+static int store_extend(struct sb_store *store, uint64_t size, bool preallocate)
+{
+    (void)preallocate;
+    return !nbd_of(store)->writable ? -EROFS : size <= store->size ? 0 : -ENOSPC;
+}
+
+/* Runs the connection while `busy`, for one thread alone. Returns 0, -1 or -ETIMEDOUT. */
+static int run_while(struct nbd_handle *handle, int (*busy)(struct nbd_handle *), unsigned limit_ms)
+{
+    uint64_t deadline = sb_now_ms() + limit_ms;
+    while (busy(handle)) {
+        uint64_t now = sb_now_ms();
+        if (now >= deadline)
+            return -ETIMEDOUT;
+        if (nbd_poll(handle, (int)(deadline - now)) < 0)
+            return -1;
+    }
+    return 0;
+}
+
+static int is_open(struct nbd_handle *handle)
+{
+    return nbd_aio_is_ready(handle) || nbd_aio_is_processing(handle);
+}
+
+static void store_close(struct sb_store *store)
+{
+    struct nbd_store *nbd = nbd_of(store);
+    if (nbd->handle) {
+        if (!nbd->lost && nbd_aio_disconnect(nbd->handle, 0) == 0)
+            run_while(nbd->handle, is_open, DISCONNECT_MS);
+        nbd_close(nbd->handle);
+    }
+    sb_cleanup_close(&nbd->wake);
+    sb_cleanup_close(&nbd->name_lock);
+    pthread_cond_destroy(&nbd->polled);
+    pthread_mutex_destroy(&nbd->lock);
+    free(nbd);
+}
+
+static const struct sb_store_ops nbd_ops = {
+    .read = store_read,
+    .write = store_write,
+    .barrier = store_barrier,
+    .drop_cache = store_drop_cache,
+    .discard = store_discard,
+    .extend = store_extend,
+    .close = store_close,
+};
+
+/* NBD has no locks. This one stops only the same URI on this machine; the counter's does more. */
+static enum sb_status lock_uri(struct nbd_store *nbd, struct sb_error *error)
+{
+    uint8_t hash[crypto_hash_sha256_BYTES];
+    char hex[2 * sizeof(hash) + 1];
+    crypto_hash_sha256(hash, (const uint8_t *)nbd->name, strlen(nbd->name));
+    nbd->name_lock = sb_lock_name(sodium_bin2hex(hex, sizeof(hex), hash, sizeof(hash)));
+    if (nbd->name_lock == -EBUSY)
+        return sb_fail(error, SB_BUSY, "%s is in use: close whatever has it open", nbd->name);
+    if (nbd->name_lock < 0)
+        return sb_fail_errno(error, nbd->name_lock, "cannot lock %s", nbd->name);
+    return SB_OK;
+}
+
+/* Notices in two minutes that an idle TCP peer has vanished. Other sockets refuse, harmlessly. */
+static void keep_alive(int fd)
+{
+    setsockopt(fd, SOL_SOCKET, SO_KEEPALIVE, &(int){1}, sizeof(int));
+    setsockopt(fd, IPPROTO_TCP, TCP_KEEPIDLE, &(int){60}, sizeof(int));
+    setsockopt(fd, IPPROTO_TCP, TCP_KEEPINTVL, &(int){10}, sizeof(int));
+    setsockopt(fd, IPPROTO_TCP, TCP_KEEPCNT, &(int){6}, sizeof(int));
+}
+
+static enum sb_status connect_to(struct nbd_store *nbd, const char *uri, struct sb_error *error)
+{
+    /* The URI is the owner's own, so it may name TLS keys. */
+    int rc = -1;
+    nbd->handle = nbd_create();
+    if (nbd->handle && nbd_set_uri_allow_local_file(nbd->handle, true) == 0 &&
+        nbd_aio_connect_uri(nbd->handle, uri) == 0)
+        rc = run_while(nbd->handle, nbd_aio_is_connecting, CONNECT_MS);
+    if (rc == -ETIMEDOUT)
+        return sb_fail_errno(error, rc, "cannot connect to %s", nbd->name);
+    if (rc == 0 && nbd_aio_is_ready(nbd->handle)) {
+        keep_alive(nbd_aio_get_fd(nbd->handle));
+        return SB_OK;
+    }
+
+    /* libnbd puts its function's name first, and may quote a URI that has a password. */
+    const char *reason = rc == 0 ? NULL : nbd_get_error();
+    reason = reason ? strstr(reason, ": ") : NULL;
+    if (!reason || (strcmp(uri, nbd->name) != 0 && strstr(reason, uri)))
+        reason = ": the connection could not be set up";
+    return sb_fail(error, rc != 0 && nbd_get_errno() == EACCES ? SB_DENIED : SB_IO,
+                   "cannot connect to %s%s", nbd->name, reason);
+}
+
+static enum sb_status examine_export(struct nbd_store *nbd, struct sb_error *error)
+{
+    int64_t size = nbd_get_size(nbd->handle);
+    int64_t minimum = nbd_get_block_size(nbd->handle, LIBNBD_SIZE_MINIMUM);
+    int64_t maximum = nbd_get_block_size(nbd->handle, LIBNBD_SIZE_MAXIMUM);
+    nbd->can_flush = nbd_can_flush(nbd->handle) == 1;
+    nbd->can_trim = nbd_can_trim(nbd->handle) == 1;
+
+    if (size < 0)
+        return sb_fail(error, SB_IO, "%s has no valid size", nbd->name);
+    /* Writing a flake would rewrite its neighbours, and a power cut could then destroy them. */
+    if (minimum > BLOCK_BYTES)
+        return sb_fail(error, SB_IO, "%s takes only blocks of %lld bytes: it must take %d",
+                       nbd->name, (long long)minimum, BLOCK_BYTES);
+    if (nbd->writable && nbd_is_read_only(nbd->handle) != 0)
+        return sb_fail(error, SB_DENIED,
+                       "%s is a read-only export: it can only be opened read-only", nbd->name);
+    if (nbd->writable && !nbd->can_flush)
+        return sb_fail(error, SB_IO,
+                       "%s cannot flush, so no write to it is safe: use a server that can, or open "
+                       "it read-only",
+                       nbd->name);
+
+    nbd->store.size = (uint64_t)size;
+    nbd->max_payload = maximum > 0 && maximum < MAX_PAYLOAD ? (size_t)maximum : MAX_PAYLOAD;
+    if (nbd->max_payload > BLOCK_BYTES)
+        nbd->max_payload -= nbd->max_payload % BLOCK_BYTES;
+    return SB_OK;
+}
+
+static enum sb_status set_up(struct nbd_store *nbd, const char *uri, enum sb_store_mode mode,
+                             struct sb_error *error)
+{
+    nbd->wake = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
+    if (nbd->wake < 0)
+        return sb_fail_errno(error, errno, "cannot open %s", nbd->name);
+    if (mode != SB_STORE_PEEK)
+        SB_TRY(lock_uri(nbd, error));
+    SB_TRY(connect_to(nbd, uri, error));
+    return examine_export(nbd, error);
+}
+
+/* Turns scheme://user:password@host into scheme://user@host. */
+static void drop_password(char *uri)
+{
+    char *authority = strstr(uri, "://") + 3;
+    char *at = memrchr(authority, '@', strcspn(authority, "/?#"));
+    char *colon = at ? memchr(authority, ':', (size_t)(at - authority)) : NULL;
+    if (colon)
+        memmove(colon, at, strlen(at) + 1);
+}
+
+enum sb_status sb_nbd_store_open(struct sb_store **store, const char *backing,
+                                 enum sb_store_mode mode, struct sb_error *error)
+{
+    size_t name_bytes = strlen(backing) + 1;
+    struct nbd_store *nbd = calloc(1, sizeof(*nbd) + name_bytes);
+    if (!nbd)
+        return sb_fail_errno(error, ENOMEM, "cannot open the NBD store");
+
+    drop_password(memcpy(nbd->name, backing, name_bytes));
+    nbd->store.ops = &nbd_ops;
+    nbd->store.name = nbd->name;
+    nbd->name_lock = nbd->wake = -1;
+    nbd->writable = mode >= SB_STORE_WRITE;
+    pthread_mutex_init(&nbd->lock, NULL);
+    pthread_cond_init(&nbd->polled, NULL);
+
+    enum sb_status status = set_up(nbd, backing, mode, error);
+    if (status == SB_OK)
+        *store = &nbd->store;
+    else
+        store_close(&nbd->store);
+    return status;
+}
