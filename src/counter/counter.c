@@ -11,6 +11,8 @@ enum {
 
 static const struct sb_counter_kind *const kinds[] = {
     &sb_file_counter,
+    &sb_rpmb_counter,
+    &sb_tpm_counter,
     &sb_no_counter,
 };
 
@@ -91,5 +93,6 @@ enum sb_status sb_counter_fail_in_use(struct sb_error *error, const char *addres
 
 enum sb_status sb_counter_fail_moved(struct sb_error *error, const char *address)
 {
-    return sb_fail(error, SB_ROLLBACK, "something else has written to the counter %s", address);
+    /* Not SB_ROLLBACK: whether it was one, only the next open can tell. */
+    return sb_fail(error, SB_UNREACHABLE, "something else has written to the counter %s", address);
 }

@@ -4,6 +4,12 @@
  *
  * The volume makes and authenticates values. A counter knows only that a value starts with
  * SB_COUNTER_MAGIC and its owner's UUID, and that all zeros mean "empty".
+ *
+ * Beyond memory and futexes, read, write and close make these system calls:
+ *   file:  fstat pread64 pwrite64 fdatasync fadvise64 close
+ *   rpmb:  ioctl(MMC_IOC_MULTI_CMD) fcntl(F_OFD_SETLK) getrandom clock_nanosleep close
+ *   tpm:   read write poll getrandom getpid clock_nanosleep close; socket and connect for swtpm;
+ *          and to reconnect after a fault, whatever opening it took (openat, fstat, mmap)
  */
 #pragma once
 

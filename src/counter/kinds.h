@@ -14,6 +14,8 @@ struct sb_counter_kind {
 };
 
 extern const struct sb_counter_kind sb_file_counter; /* opens the default for a NULL place */
+extern const struct sb_counter_kind sb_rpmb_counter;
+extern const struct sb_counter_kind sb_tpm_counter;
 extern const struct sb_counter_kind sb_no_counter;
 
 static inline bool sb_value_is_empty(const struct sb_counter_value *value)
