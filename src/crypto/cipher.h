@@ -52,7 +52,15 @@ struct sb_cipher {
 const struct sb_cipher *sb_cipher_by_id(unsigned id);
 const struct sb_cipher *sb_cipher_by_name(const char *name);
 
-/* The contexts of all ciphers, kept between calls. One thread at a time may use an engine. */
+/*
+ * The contexts of all ciphers, kept between calls. One thread at a time may use an engine.
+ *
+ * Making one may read OpenSSL's configuration. After that, sealing with Freestyle calls
+ * getrandom(), and an "af-alg" engine calls setsockopt(), accept4(), sendmsg(), read() and close()
+ * on the AF_ALG socket that it was made with. Sealing, opening and forgetting make no other system
+ * call, save a futex() at first use. Freeing calls close(), mprotect(), madvise(), munlock() and
+ * munmap().
+ */
 struct sb_engine;
 
 struct sb_engine *sb_engine_new(void); /* NULL if memory is short */

@@ -1,2 +1,14 @@
 sb_test(crypto-keys SOURCES keys.c LIBRARIES sb_crypto PkgConfig::sodium PkgConfig::argon2)
 sb_test(crypto-ciphers SOURCES ciphers.c LIBRARIES sb_crypto PkgConfig::sodium)
+sb_test(crypto-kernels SOURCES kernels.c LIBRARIES sb_crypto PkgConfig::sodium)
+sb_test(crypto-vectors SOURCES vectors.c LIBRARIES sb_crypto PkgConfig::sodium)
+sb_test(crypto-freestyle SOURCES freestyle.c
+        LIBRARIES sb_crypto PkgConfig::sodium PkgConfig::jansson)
+sb_test(crypto-threads SOURCES threads.c LIBRARIES sb_crypto PkgConfig::sodium LABELS concurrent)
+sb_test(crypto-xts SOURCES xts.c LIBRARIES sb_crypto PkgConfig::openssl WRAP sendmsg __sendmsg64)
+
+target_compile_definitions(test-crypto-freestyle
+                           PRIVATE VECTORS="${CMAKE_CURRENT_SOURCE_DIR}/freestyle.jsonl")
+if(SB_SANITIZE)
+  target_compile_definitions(test-crypto-threads PRIVATE SANITIZED)
+endif()

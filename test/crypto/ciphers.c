@@ -2,10 +2,13 @@
 #include "support/unit.h"
 
 #include <errno.h>
+#include <sodium.h>
 #include <string.h>
 
 #include "base/util.h"
 #include "crypto/cipher.h"
+#include "crypto/kernels/kernels.h"
+#include "crypto/ops.h"
 
 /* More than any cipher takes side by side, and ending at the nugget's last flake. */
 enum {
@@ -150,6 +153,36 @@ static void no_two_blocks_seal_alike(const struct sb_cipher *cipher)
     }
 }
 
+/* libsodium makes the keys and checks the tags here; vectors.c vouches for the bare cipher. */
+static void follows_the_documented_construction(const struct sb_cipher *cipher)
+{
+    const struct sb_cipher_ops *ops = cipher->ops;
+    uint8_t key[SB_STREAM_KEY_BYTES];
+    if (cipher->id == SB_CHACHA20 || cipher->id == SB_AES_256_GCM)
+        memcpy(key, sealed.key, SB_KEY_BYTES);
+    else
+        crypto_stream_chacha20_ietf(key, sizeof(key), (uint8_t[12]){0, 1}, sealed.key);
+
+    void *state = sb_secret_new(ops->state_size);
+    assert_true(!ops->start || ops->start(state));
+    assert_int_equal(ops->begin(state, cipher, key, false), 0);
+    for (unsigned i = 0; i < FLAKES; i++) {
+        struct sb_flake flake = {
+            {FIRST + i}, sealed.flakes[i], opened[i], sealed.tags[i], sealed.extras[i]};
+        memset(opened[i], 0, SB_FLAKE_BYTES);
+        assert_int_equal(ops->crypt(state, &flake), 0);
+        assert_true(memcmp(opened[i], plain[i], SB_FLAKE_BYTES) == 0);
+        if (cipher->id != SB_AES_256_GCM)
+            assert_int_equal(crypto_aead_chacha20poly1305_ietf_decrypt_detached(
+                                 NULL, NULL, flake.in, SB_FLAKE_BYTES, flake.tag, flake.extra,
+                                 cipher->expanded ? SB_EXTRA_BYTES : 0, flake.nonce, sealed.key),
+                             0);
+    }
+    if (ops->stop)
+        ops->stop(state);
+    sb_secret_free(state);
+}
+
 static void keeps_the_contract(void **state)
 {
     const struct sb_cipher *cipher = *state;
@@ -159,6 +192,9 @@ static void keeps_the_contract(void **state)
     sb_random(sealed.key, SB_KEY_BYTES);
     seal(cipher, &sealed);
 
+    follows_the_documented_construction(cipher);
+    for (unsigned n = 0; sb_kernels_choose(n); n++)
+        assert_opens(cipher, &sealed, 0, FLAKES);
     any_part_opens_alone(cipher);
     works_in_place_and_in_pieces(cipher);
     tampering_spoils_only_its_flake(cipher);
@@ -189,8 +225,6 @@ int main(void)
     struct CMUnitTest tests[SB_CIPHER_COUNT + 1] = {cmocka_unit_test(unknown_ciphers_are_null)};
     for (unsigned id = 0; id < SB_CIPHER_COUNT; id++) {
         const struct sb_cipher *cipher = sb_cipher_by_id(id);
-        if (!cipher)
-            continue;
         tests[id + 1] =
             (struct CMUnitTest){cipher->name, keeps_the_contract, NULL, NULL, (void *)cipher};
     }

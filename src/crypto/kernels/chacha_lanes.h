@@ -1,0 +1,188 @@
+/*
+ * ChaCha and Freestyle with one block in each lane. The including file defines:
+ *
+ *   vec, LANES   a vector of 32-bit words
+ *   GROUPS       how many vectors of blocks to interleave, to hide the latency of a round
+ *   rotl()       a rotation by a constant
+ *   lanes_set()  the top bit of each lane
+ *   transpose()  of LANES vectors
+ *   KERNEL       the name of the result
+ */
+#pragma once
+
+#include "crypto/kernels/kernels.h"
+#include "crypto/words.h"
+
+enum { SLOT_BITS = 0xFE3F };
+
+static const uint32_t lane_numbers[SB_BATCH] = {0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15};
+
+SB_INLINE vec load(const void *bytes)
+{
+    vec value;
+    memcpy(&value, bytes, sizeof(value));
+    return value;
+}
+
+SB_INLINE vec splat(uint32_t word)
+{
+    return (vec){0} + word;
+}
+
+SB_INLINE vec little_endian(vec words)
+{
+#if __BYTE_ORDER__ == __ORDER_BIG_ENDIAN__
+    SB_UNROLLED_FOR(lane, LANES)
+        words[lane] = htole32(words[lane]);
+#endif
+    return words;
+}
+
+/* A quarter of a quarter round, for all four columns or diagonals: they are independent. */
+SB_INLINE void step(vec (*x)[SB_STATE_WORDS], size_t groups, size_t slant, size_t row, int bits)
+{
+    SB_UNROLLED_FOR(group, groups) {
+        SB_UNROLLED_FOR(i, 4) {
+            vec *sum = &x[group][4 * row + (i + slant * row) % 4];
+            vec *addend = &x[group][4 * (row + 1) + (i + slant * (row + 1)) % 4];
+            vec *mixed = &x[group][4 * (3 - row) + (i + slant * (3 - row)) % 4];
+            *sum += *addend;
+            *mixed = rotl(*mixed ^ *sum, bits);
+        }
+    }
+}
+
+/* `slant` is 0 for a column round, and 1 for a diagonal round. */
+SB_INLINE void one_round(vec (*x)[SB_STATE_WORDS], size_t groups, size_t slant)
+{
+    SB_UNROLLED_FOR(group, groups) {
+    step(x + group, 1, slant, 0, 16);
+    step(x + group, 1, slant, 2, 12);
+    step(x + group, 1, slant, 0, 8);
+    step(x + group, 1, slant, 2, 7);
+    }
+}
+
+/* Turns lanes into blocks, and writes them out, XORed with `in` if there is one. */
+SB_INLINE void emit(uint8_t *out, const uint8_t *in, vec x[SB_STATE_WORDS])
+{
+    SB_UNROLLED_FOR(part, SB_STATE_WORDS / LANES) {
+        transpose(x + part * LANES);
+        SB_UNROLLED_FOR(block, LANES) {
+            size_t at = block * SB_BLOCK_BYTES + part * sizeof(vec);
+            vec bytes = little_endian(x[part * LANES + block]);
+            if (in)
+                bytes ^= load(in + at);
+            memcpy(out + at, &bytes, sizeof(bytes));
+        }
+    }
+}
+
+/* `groups` vectors of blocks, whose word `counted` is that of `state` plus `first`, and onwards. */
+SB_INLINE void blocks(uint8_t *out, const uint8_t *in, const uint32_t *state, unsigned rounds,
+                      size_t groups, size_t counted, size_t first)
+{
+    vec x[GROUPS][SB_STATE_WORDS];
+    SB_UNROLLED_FOR(group, groups) {
+        SB_UNROLLED_FOR(i, SB_STATE_WORDS)
+            x[group][i] = splat(state[i]);
+        x[group][counted] += load(lane_numbers) + (uint32_t)(first + group * LANES);
+    }
+    for (unsigned round = 0; round < rounds; round += 2) {
+        one_round(x, groups, 0);
+        one_round(x, groups, 1);
+    }
+    SB_UNROLLED_FOR(group, groups) {
+        SB_UNROLLED_FOR(i, SB_STATE_WORDS)
+            x[group][i] += state[i];
+        x[group][counted] += load(lane_numbers) + (uint32_t)(first + group * LANES);
+        size_t at = (first + group * LANES) * SB_BLOCK_BYTES;
+        emit(out + at, in ? in + at : NULL, x[group]);
+    }
+}
+
+static __attribute__((nonnull)) void xor_flake(uint8_t *out, const uint8_t *in, const uint32_t *state, unsigned rounds)
+{
+    for (size_t first = 0; first < SB_FLAKE_BYTES / SB_BLOCK_BYTES; first += (size_t)GROUPS * LANES)
+        blocks(out, in, state, rounds, GROUPS, SB_COUNTER_WORD, first);
+}
+
+static void first_blocks(uint8_t *out, const uint32_t *state)
+{
+    for (size_t first = 0; first < SB_BATCH; first += LANES)
+        blocks(out, NULL, state, 20, 1, SB_NONCE_WORD, first);
+}
+
+/* The hash at a stop, moved on to a slot that none of the `count` stops before it has taken. */
+SB_INLINE vec stop_hash(const vec *x, uint32_t round, vec hash, vec *slots, size_t count)
+{
+    vec mixed = splat(round);
+    SB_FREESTYLE_MIX(mixed, hash, x[3], x[6], x[9], x[12]);
+    hash = (mixed ^ mixed >> 16) & 0xFFFF;
+    for (;;) {
+        slots[count] = hash & SLOT_BITS;
+        /* Only a difference of zero goes below zero. */
+        vec taken = {0};
+        for (size_t i = 0; i < count; i++)
+            taken |= (slots[i] ^ slots[count]) - 1;
+        if (!lanes_set(taken))
+            return hash;
+        hash = (hash + (taken >> 31)) & 0xFFFF;
+    }
+}
+
+SB_INLINE void start_walks(vec x[SB_STATE_WORDS], const struct sb_walks *walks, size_t first)
+{
+    SB_UNROLLED_FOR(i, SB_STATE_WORDS)
+        x[i] = splat(walks->state[i]);
+    x[3] += load(walks->peppers + first);
+    x[SB_COUNTER_WORD] = load(walks->counters + first);
+}
+
+/* Walks one vector of the batch. If `sums` is given, each lane's final state is added to it. */
+SB_INLINE unsigned walk_lanes(struct sb_walks *walks, size_t first, vec *sums)
+{
+    vec x[1][SB_STATE_WORDS];
+    start_walks(x[0], walks, first);
+    x[0][SB_COUNTER_WORD] ^= walks->counter_mask;
+
+    vec slots[SB_MOST_STOPS];
+    vec hash = {0};
+    vec found = {0};
+    unsigned ended = 0;
+    size_t stops = 0;
+    for (uint32_t round = 1; round <= walks->schedule.highest; round++) {
+        if (round % 2)
+            one_round(x, 1, 0);
+        else
+            one_round(x, 1, 1);
+        if (round != walks->schedule.lowest + stops * walks->schedule.step)
+            continue;
+        hash = stop_hash(x[0], round, hash, slots, stops++);
+        /* A walk's hashes all differ, so no lane ends twice. */
+        vec ends = (vec)(load(walks->ends + first) == (walks->sealing ? splat(round) : hash));
+        found |= ends & (walks->sealing ? hash : splat(round));
+        ended |= lanes_set(ends);
+        if (sums) {
+            SB_UNROLLED_FOR(i, SB_STATE_WORDS)
+                sums[i] += x[0][i] & ends;
+        }
+    }
+    memcpy(walks->found + first, &found, sizeof(found));
+    return ended << first;
+}
+
+static unsigned walk(struct sb_walks *walks, uint8_t *out, const uint8_t *in)
+{
+    unsigned ended = 0;
+    for (size_t first = 0; first < SB_BATCH; first += LANES) {
+        vec keystream[SB_STATE_WORDS];
+        start_walks(keystream, walks, first);
+        ended |= walk_lanes(walks, first, out ? keystream : NULL);
+        if (out)
+            emit(out + first * SB_BLOCK_BYTES, in + first * SB_BLOCK_BYTES, keystream);
+    }
+    return ended;
+}
+
+const struct sb_chacha_kernel KERNEL = {xor_flake, first_blocks, walk};

@@ -1,0 +1,66 @@
+/*
+ * The vector code. Each algorithm is written once, in a *_lanes.h, and compiled for each
+ * instruction set by a small file that supplies the vector type. All give the same bytes, and all
+ * but Freestyle's walk run in constant time.
+ */
+#pragma once
+
+#include "crypto/cipher.h"
+
+enum {
+    SB_BLOCK_BYTES = 64,
+    SB_STATE_WORDS = 16,
+    SB_COUNTER_WORD = 12,
+    SB_NONCE_WORD = 13,
+    SB_BATCH = 16, /* blocks; a multiple of every vector's lanes */
+    SB_MOST_STOPS = 25,
+};
+
+/* The rounds at which a Freestyle walk may stop. */
+struct sb_schedule {
+    uint32_t lowest, highest, step;
+};
+
+/* A batch of Freestyle walks, from states that differ in two words. */
+struct sb_walks {
+    const uint32_t *state;
+    uint32_t peppers[SB_BATCH];  /* added to word 3 */
+    uint32_t counters[SB_BATCH]; /* word 12 */
+    uint32_t counter_mask;
+    struct sb_schedule schedule;
+    bool sealing;
+    uint32_t ends[SB_BATCH];  /* where to end: a sealer's round, or an opener's hash */
+    uint32_t found[SB_BATCH]; /* the result: the hash at that round, or the round of that hash */
+};
+
+struct sb_chacha_kernel {
+    /* XORs a flake with the keystream that starts at `state`. `rounds` is even. */
+    void (*xor_flake)(uint8_t *out, const uint8_t *in, const uint32_t *state, unsigned rounds);
+    /* SB_BATCH ChaCha20 blocks: that of `state`, and those with the next first nonce words. */
+    void (*first_blocks)(uint8_t *out, const uint32_t *state);
+    /* Returns a bit for each walk that found its end. XORs their keystream, unless `out` is NULL. */
+    unsigned (*walk)(struct sb_walks *walks, uint8_t *out, const uint8_t *in);
+};
+
+/* RFC 8439's tag of one flake with no associated data, under a 32-byte one-time key. */
+typedef void sb_poly1305_kernel(uint8_t *tag, const uint8_t *key, const uint8_t *flake);
+
+struct sb_kernels {
+    const char *name;
+    bool (*usable)(void);
+    const struct sb_chacha_kernel *chacha;
+    sb_poly1305_kernel *poly1305; /* NULL leaves it to OpenSSL */
+    bool beats_openssl;           /* at ChaCha20 */
+};
+
+/* The set in use: the best that this processor runs. */
+const struct sb_kernels *sb_kernels(void);
+
+/*
+ * For tests and benchmarks, while no engine is at work: switches to the nth best set that this
+ * processor runs. Past the last, it returns false and goes back to the best.
+ */
+bool sb_kernels_choose(unsigned n);
+
+extern const struct sb_chacha_kernel sb_chacha_avx512, sb_chacha_avx2, sb_chacha_neon, sb_chacha_portable;
+sb_poly1305_kernel sb_poly1305_ifma, sb_poly1305_avx2;
