@@ -1,0 +1,238 @@
+/* The TPM counter against swtpm. */
+#include <fcntl.h>
+#include <limits.h>
+#include <termios.h>
+#include <tss2/tss2_esys.h>
+
+#include "counter/contract.h"
+
+#define SWTPM "--tpm2 --tpmstate dir=. --pid file=pid --flags not-need-init,startup-clear "
+#define FIRST_INDEX "0x1800000"
+
+static pid_t swtpm;
+static unsigned refused_writes, pauses, paused_ms;
+static bool names_are_private; /* as in a network namespace of one's own */
+
+TSS2_RC __real_Esys_NV_Write(ESYS_CONTEXT *esys, ESYS_TR owner, ESYS_TR index, ESYS_TR first,
+                             ESYS_TR second, ESYS_TR third, const TPM2B_MAX_NV_BUFFER *data,
+                             UINT16 offset);
+TSS2_RC __wrap_Esys_NV_Write(ESYS_CONTEXT *esys, ESYS_TR owner, ESYS_TR index, ESYS_TR first,
+                             ESYS_TR second, ESYS_TR third, const TPM2B_MAX_NV_BUFFER *data,
+                             UINT16 offset)
+{
+    if (refused_writes == 0)
+        return __real_Esys_NV_Write(esys, owner, index, first, second, third, data, offset);
+    refused_writes--;
+    return TPM2_RC_NV_RATE;
+}
+
+void __real_sb_sleep_ms(unsigned milliseconds);
+void __wrap_sb_sleep_ms(unsigned milliseconds)
+{
+    pauses++;
+    paused_ms += milliseconds;
+    __real_sb_sleep_ms(1);
+}
+
+int __real_sb_lock_name(const char *name);
+int __wrap_sb_lock_name(const char *name)
+{
+    return names_are_private ? open("/", O_RDONLY | O_CLOEXEC) : __real_sb_lock_name(name);
+}
+
+static int tool(const char *command)
+{
+    return host_run(
+        host_text("export TPM2TOOLS_TCTI=swtpm:path=tpm; (%s) >>tools.log 2>&1", command));
+}
+
+static void start_swtpm(void)
+{
+    swtpm = host_serve("swtpm socket " SWTPM "--server type=unixio,path=tpm "
+                       "--ctrl type=unixio,path=tpm.ctrl --log file=bus,level=2");
+}
+
+static int set_up(void **state)
+{
+    int rc = host_enter(state);
+    start_swtpm();
+    spec = host_text("tpm:swtpm:path=%s/tpm", host_directory());
+    refused_writes = 0;
+    names_are_private = false;
+    return rc;
+}
+
+static enum sb_status try_open(enum sb_counter_mode mode)
+{
+    return try_request(request_for(FIRST, mode));
+}
+
+static void only_the_secret_opens_the_index(void **state)
+{
+    (void)state;
+    make_counter(FIRST, 1);
+    assert_int_equal(tool("tpm2_nvreadpublic " FIRST_INDEX
+                          " | grep -x ' *friendly: authwrite|authread|no_da|written'"),
+                     0);
+    assert_int_not_equal(tool("echo x | tpm2_nvwrite -C o -i - " FIRST_INDEX), 0);
+    assert_int_not_equal(tool("echo x | tpm2_nvwrite -i - " FIRST_INDEX), 0);
+
+    struct sb_counter *counter;
+    struct sb_counter_request request = request_for(FIRST, SB_COUNTER_WRITE);
+    request.secret = device_key;
+    assert_succeeds(sb_counter_open(&counter, &request, &error), &error);
+    assert_int_equal(counter->default_bump, 3600);
+    assert_fails(try_read(counter), SB_UNREACHABLE, &error, "secret");
+    sb_counter_close(counter);
+    request.secret = NULL;
+    assert_int_equal(try_request(request), SB_UNREACHABLE);
+}
+
+static void the_secret_never_crosses_the_bus_in_clear(void **state)
+{
+    (void)state;
+    make_counter(FIRST, 1);
+#define ON_THE_BUS(text)                                                                           \
+    "tr -d ' \\n' <bus | grep -qi $(printf '" text "' | od -An -tx1 | tr -d ' ')"
+    assert_int_equal(host_run(ON_THE_BUS(SB_COUNTER_MAGIC)), 0);
+    assert_int_equal(host_run(ON_THE_BUS("the first volume")), 1);
+}
+
+static void dictionary_lockout_does_not_reach_it(void **state)
+{
+    (void)state;
+    make_counter(FIRST, 1);
+    assert_int_equal(tool("tpm2_dictionarylockout -s -n 1 -t 9999 -l 9999 && "
+                          "tpm2_nvdefine -s 8 -p right -a 'authread|authwrite' 1 && "
+                          "! tpm2_nvread -P wrong 1 && ! tpm2_nvread -P wrong 1 && "
+                          "tpm2_getcap properties-variable | grep 'inLockout: *1'"),
+                     0);
+    struct sb_counter *counter = must_open(FIRST, SB_COUNTER_WRITE);
+    must_bump(counter, FIRST, 1, 2);
+    sb_counter_close(counter);
+}
+
+static void a_cleared_tpm_is_unreachable(void **state)
+{
+    (void)state;
+    make_counter(FIRST, 1);
+    struct sb_counter *counter = must_open(FIRST, SB_COUNTER_WRITE);
+    assert_int_equal(tool("tpm2_clear"), 0);
+    assert_fails(try_bump(counter, FIRST, 1, 2), SB_UNREACHABLE, &error, "cleared");
+    sb_counter_close(counter);
+    assert_fails(try_open(SB_COUNTER_WRITE), SB_UNREACHABLE, &error, "cleared");
+    make_counter(FIRST, 3);
+}
+
+static void a_disabled_tpm_is_unreachable(void **state)
+{
+    (void)state;
+    make_counter(FIRST, 1);
+    assert_int_equal(tool("tpm2_hierarchycontrol -C p shEnable clear"), 0);
+    assert_fails(try_open(SB_COUNTER_WRITE), SB_UNREACHABLE, &error, "disabled");
+}
+
+static void an_owner_password_stops_only_new_indices(void **state)
+{
+    (void)state;
+    make_counter(FIRST, 1);
+    assert_int_equal(tool("tpm2_changeauth -c o password"), 0);
+    assert_fails(try_request(request_for(SECOND, SB_COUNTER_CREATE)), SB_UNREACHABLE, &error,
+                 "owner password");
+    struct sb_counter *counter = must_open(FIRST, SB_COUNTER_WRITE);
+    must_bump(counter, FIRST, 1, 2);
+    sb_counter_close(counter);
+}
+
+static void another_programs_index_is_passed_over(void **state)
+{
+    (void)state;
+    assert_int_equal(tool("tpm2_nvdefine -s 4 " FIRST_INDEX " && "
+                          "printf mine | tpm2_nvwrite -i - " FIRST_INDEX),
+                     0);
+    make_counter(FIRST, 1);
+    assert_int_equal(tool("test $(tpm2_nvread -s 4 " FIRST_INDEX ") = mine"), 0);
+}
+
+static void a_bump_survives_a_power_cut_of_the_tpm(void **state)
+{
+    (void)state;
+    struct sb_counter *counter = must_open(FIRST, SB_COUNTER_CREATE);
+    must_bump(counter, FIRST, 0, 1);
+    host_kill(swtpm);
+    assert_fails(try_read(counter), SB_UNREACHABLE, &error, "no TPM answers");
+    assert_fails(try_open(SB_COUNTER_PEEK), SB_UNREACHABLE, &error, "no TPM answers");
+
+    start_swtpm();
+    must_bump(counter, FIRST, 1, 2);
+    sb_counter_close(counter);
+}
+
+static void the_rate_limit_is_waited_out(void **state)
+{
+    (void)state;
+    struct sb_counter *counter = must_open(FIRST, SB_COUNTER_CREATE);
+    pauses = paused_ms = 0;
+    refused_writes = 5;
+    must_bump(counter, FIRST, 0, 1);
+    assert_int_equal(pauses, 5);
+    assert_int_equal(paused_ms, 20 + 40 + 80 + 160 + 320);
+
+    refused_writes = UINT_MAX;
+    assert_fails(try_bump(counter, FIRST, 1, 2), SB_UNREACHABLE, &error, "--bump");
+    assert_int_equal(tool("test -z \"$(tpm2_getcap handles-loaded-session; "
+                          "tpm2_getcap handles-transient)\""),
+                     0);
+    sb_counter_close(counter);
+}
+
+/* A pseudo-terminal stands in for /dev/tpmrm0. */
+static void a_device_node_locks_across_namespaces(void **state)
+{
+    (void)state;
+    host_kill(swtpm);
+    SB_AUTO_CLOSE int master = posix_openpt(O_RDWR | O_NOCTTY);
+    assert_true(master >= 0 && unlockpt(master) == 0);
+    SB_AUTO_CLOSE int node = open(ptsname(master), O_RDWR | O_NOCTTY | O_CLOEXEC);
+    struct termios raw;
+    assert_int_equal(tcgetattr(node, &raw), 0);
+    cfmakeraw(&raw);
+    assert_int_equal(tcsetattr(node, TCSANOW, &raw), 0);
+    host_serve(host_text("swtpm chardev " SWTPM "--fd %d", master));
+    spec = host_text("tpm:device:%s", ptsname(master));
+
+    names_are_private = true;
+    struct sb_counter *counter = must_open(FIRST, SB_COUNTER_CREATE);
+    assert_int_equal(try_open(SB_COUNTER_WRITE), SB_BUSY);
+    make_counter(SECOND, 1);
+    must_bump(counter, FIRST, 0, 1);
+    sb_counter_close(counter);
+    assert_int_equal(try_open(SB_COUNTER_WRITE), SB_OK);
+}
+
+static void a_spec_cannot_name_code_to_run(void **state)
+{
+    (void)state;
+    const char *const specs[] = {"tpm:cmd:true", "tpm:./library.so", "tpm:pcap:cmd", "tpm::device"};
+    for (size_t i = 0; i < SB_COUNT_OF(specs); i++)
+        assert_int_equal(sb_counter_check_spec(specs[i], &error), SB_USAGE);
+}
+
+int main(void)
+{
+#define TEST(test) cmocka_unit_test_setup_teardown(test, set_up, host_leave)
+    const struct CMUnitTest tests[] = {
+        TEST(only_the_secret_opens_the_index),
+        TEST(the_secret_never_crosses_the_bus_in_clear),
+        TEST(dictionary_lockout_does_not_reach_it),
+        TEST(a_cleared_tpm_is_unreachable),
+        TEST(a_disabled_tpm_is_unreachable),
+        TEST(an_owner_password_stops_only_new_indices),
+        TEST(another_programs_index_is_passed_over),
+        TEST(a_bump_survives_a_power_cut_of_the_tpm),
+        TEST(the_rate_limit_is_waited_out),
+        TEST(a_device_node_locks_across_namespaces),
+        cmocka_unit_test(a_spec_cannot_name_code_to_run),
+    };
+    return run_counter_contract(set_up) + cmocka_run_group_tests(tests, NULL, NULL);
+}

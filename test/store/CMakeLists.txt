@@ -1,0 +1,2 @@
+sb_test(store-file SOURCES file.c contract.c LIBRARIES sb_store sb_test_host WRAP fdatasync)
+sb_test(store-nbd SOURCES nbd.c contract.c LIBRARIES sb_store sb_test_host LABELS concurrent)
