@@ -82,7 +82,8 @@ static enum sb_status explain(const struct rpmb_counter *rpmb, enum sb_rpmb_outc
 /* Warns when few writes are left, and again each time they have halved. */
 static void note_wear(struct rpmb_counter *rpmb)
 {
-    int64_t left = rpmb->counter.writes_left = UINT32_MAX - rpmb->write_counter;
+    int64_t left = UINT32_MAX - rpmb->write_counter;
+    rpmb->counter.writes_left = left;
     if (left > rpmb->warn_at)
         return;
     rpmb->warn_at = left > 0 ? left / 2 : -1;
