@@ -14,7 +14,7 @@ enum {
     ALIGNMENT = 64,
     INDEX_LIMIT = 256,
     STREAM_KEY_INDEX = INDEX_LIMIT, /* a nonce that no flake has */
-    STACK_USED = 6 << 10,
+    STACK_USED = 6 << 10, /* by the deepest cipher; a test checks that no key stays behind */
 };
 
 /* One block of secret memory: this, then the states. */
@@ -78,13 +78,6 @@ void sb_engine_forget(struct sb_engine *engine)
             sb_wipe(engine->states[id], ops_of(id)->state_size);
     }
     sb_tagger_forget(&engine->tagger);
-}
-
-/* Compilers spill keys to the stack where no sb_wipe() can name them. */
-static __attribute__((noinline, no_sanitize_address)) void wipe_stack(void)
-{
-    uint8_t stack[STACK_USED];
-    sb_wipe(stack, sizeof(stack));
 }
 
 static int begin(struct sb_engine *engine, const struct sb_cipher *cipher, const uint8_t *key,
@@ -174,7 +167,7 @@ int sb_cipher_seal(struct sb_engine *engine, const struct sb_cipher *cipher,
     check_run(cipher, run);
     assert(run->out);
     int result = seal_flakes(engine, cipher, run);
-    wipe_stack();
+    sb_wipe_stack(STACK_USED);
     return result;
 }
 
@@ -183,7 +176,7 @@ int sb_cipher_open(struct sb_engine *engine, const struct sb_cipher *cipher,
 {
     check_run(cipher, run);
     int failure = open_flakes(engine, cipher, run, bad);
-    wipe_stack();
+    sb_wipe_stack(STACK_USED);
 
     bool any_bad = false;
     for (size_t i = 0; i < run->count; i++) {

@@ -4,6 +4,8 @@
 #include <sodium.h>
 #include <string.h>
 
+#include "crypto/blake2b.h"
+
 enum {
     LABEL_BYTES = 16,
     NONCE_BYTES = crypto_aead_xchacha20poly1305_ietf_NPUBBYTES,
@@ -37,6 +39,12 @@ void sb_wipe(void *bytes, size_t length)
     sodium_memzero(bytes, length);
 }
 
+__attribute__((noinline, no_sanitize_address)) void sb_wipe_stack(size_t length)
+{
+    uint8_t stack[length];
+    sodium_memzero(stack, length);
+}
+
 void sb_random(void *bytes, size_t length)
 {
     randombytes_buf(bytes, length);
@@ -55,14 +63,21 @@ void sb_hash(uint8_t hash[static SB_HASH_BYTES], const void *message, size_t len
 void sb_derive(uint8_t out[static SB_KEY_BYTES], const uint8_t key[static SB_KEY_BYTES],
                const char *label, const void *fields, size_t length)
 {
-    uint8_t padded[LABEL_BYTES] = {0};
+    uint8_t padded[SB_BLAKE2B_BLOCK] = {0};
     size_t label_length = strlen(label);
     assert(label_length <= LABEL_BYTES);
     memcpy(padded, label, label_length);
+    if (length <= SB_BLAKE2B_BLOCK - LABEL_BYTES) {
+        if (length)
+            memcpy(padded + LABEL_BYTES, fields, length);
+        sb_blake2b_short(out, key, padded, LABEL_BYTES + length);
+        sb_wipe(padded, sizeof(padded));
+        return;
+    }
 
     crypto_generichash_blake2b_state state;
     crypto_generichash_blake2b_init(&state, key, SB_KEY_BYTES, SB_KEY_BYTES);
-    crypto_generichash_blake2b_update(&state, padded, sizeof(padded));
+    crypto_generichash_blake2b_update(&state, padded, LABEL_BYTES);
     crypto_generichash_blake2b_update(&state, fields, length);
     crypto_generichash_blake2b_final(&state, out, SB_KEY_BYTES);
     sb_wipe(&state, sizeof(state));

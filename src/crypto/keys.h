@@ -23,6 +23,8 @@ void *sb_secret_new(size_t size);
 void sb_secret_free(void *secret);
 
 void sb_wipe(void *bytes, size_t length);
+/* Wipes the stack below the caller, where the functions that it called may have spilled keys. */
+void sb_wipe_stack(size_t length);
 void sb_random(void *bytes, size_t length);
 /* In constant time. */
 bool sb_equal(const void *a, const void *b, size_t length);

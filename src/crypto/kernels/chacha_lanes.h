@@ -38,29 +38,25 @@ SB_INLINE vec little_endian(vec words)
     return words;
 }
 
-/* A quarter of a quarter round, for all four columns or diagonals: they are independent. */
-SB_INLINE void step(vec (*x)[SB_STATE_WORDS], size_t groups, size_t slant, size_t row, int bits)
+/* One add, XOR and rotate of the quarter round, in all four columns or diagonals. */
+SB_INLINE void step(vec x[SB_STATE_WORDS], size_t slant, size_t row, int bits)
 {
-    SB_UNROLLED_FOR(group, groups) {
-        SB_UNROLLED_FOR(i, 4) {
-            vec *sum = &x[group][4 * row + (i + slant * row) % 4];
-            vec *addend = &x[group][4 * (row + 1) + (i + slant * (row + 1)) % 4];
-            vec *mixed = &x[group][4 * (3 - row) + (i + slant * (3 - row)) % 4];
-            *sum += *addend;
-            *mixed = rotl(*mixed ^ *sum, bits);
-        }
+    SB_UNROLLED_FOR(i, 4) {
+        vec *sum = &x[4 * row + (i + slant * row) % 4];
+        vec *addend = &x[4 * (row + 1) + (i + slant * (row + 1)) % 4];
+        vec *mixed = &x[4 * (3 - row) + (i + slant * (3 - row)) % 4];
+        *sum += *addend;
+        *mixed = rotl(*mixed ^ *sum, bits);
     }
 }
 
 /* `slant` is 0 for a column round, and 1 for a diagonal round. */
-SB_INLINE void one_round(vec (*x)[SB_STATE_WORDS], size_t groups, size_t slant)
+SB_INLINE void one_round(vec x[SB_STATE_WORDS], size_t slant)
 {
-    SB_UNROLLED_FOR(group, groups) {
-    step(x + group, 1, slant, 0, 16);
-    step(x + group, 1, slant, 2, 12);
-    step(x + group, 1, slant, 0, 8);
-    step(x + group, 1, slant, 2, 7);
-    }
+    step(x, slant, 0, 16);
+    step(x, slant, 2, 12);
+    step(x, slant, 0, 8);
+    step(x, slant, 2, 7);
 }
 
 /* Turns lanes into blocks, and writes them out, XORed with `in` if there is one. */
@@ -89,8 +85,10 @@ SB_INLINE void blocks(uint8_t *out, const uint8_t *in, const uint32_t *state, un
         x[group][counted] += load(lane_numbers) + (uint32_t)(first + group * LANES);
     }
     for (unsigned round = 0; round < rounds; round += 2) {
-        one_round(x, groups, 0);
-        one_round(x, groups, 1);
+        SB_UNROLLED_FOR(group, groups)
+one_round(x[group], 0);
+        SB_UNROLLED_FOR(group, groups)
+one_round(x[group], 1);
     }
     SB_UNROLLED_FOR(group, groups) {
         SB_UNROLLED_FOR(i, SB_STATE_WORDS)
@@ -142,9 +140,9 @@ SB_INLINE void start_walks(vec x[SB_STATE_WORDS], const struct sb_walks *walks, 
 /* Walks one vector of the batch. If `sums` is given, each lane's final state is added to it. */
 SB_INLINE unsigned walk_lanes(struct sb_walks *walks, size_t first, vec *sums)
 {
-    vec x[1][SB_STATE_WORDS];
-    start_walks(x[0], walks, first);
-    x[0][SB_COUNTER_WORD] ^= walks->counter_mask;
+    vec x[SB_STATE_WORDS];
+    start_walks(x, walks, first);
+    x[SB_COUNTER_WORD] ^= walks->counter_mask;
 
     vec slots[SB_MOST_STOPS];
     vec hash = {0};
@@ -153,19 +151,19 @@ SB_INLINE unsigned walk_lanes(struct sb_walks *walks, size_t first, vec *sums)
     size_t stops = 0;
     for (uint32_t round = 1; round <= walks->schedule.highest; round++) {
         if (round % 2)
-            one_round(x, 1, 0);
+            one_round(x, 0);
         else
-            one_round(x, 1, 1);
+            one_round(x, 1);
         if (round != walks->schedule.lowest + stops * walks->schedule.step)
             continue;
-        hash = stop_hash(x[0], round, hash, slots, stops++);
+        hash = stop_hash(x, round, hash, slots, stops++);
         /* A walk's hashes all differ, so no lane ends twice. */
         vec ends = (vec)(load(walks->ends + first) == (walks->sealing ? splat(round) : hash));
         found |= ends & (walks->sealing ? hash : splat(round));
         ended |= lanes_set(ends);
         if (sums) {
             SB_UNROLLED_FOR(i, SB_STATE_WORDS)
-                sums[i] += x[0][i] & ends;
+                sums[i] += x[i] & ends;
         }
     }
     memcpy(walks->found + first, &found, sizeof(found));

@@ -29,7 +29,10 @@ SB_INLINE struct sum sum_of(const vec *limbs)
 
 SB_INLINE void add_product(struct sum *sum, size_t limb, vec a, vec b)
 {
-    vec total = sum->limbs[limb] + (vec)_mm256_mul_epu32((__m256i)a, (__m256i)b);
+    /* Clang turns the intrinsic into a full 64-bit product once an operand is hoisted. */
+    vec total;
+    __asm__("vpmuludq %2, %1, %0" : "=x"(total) : "x"(a), "x"(b));
+    total += sum->limbs[limb];
     /* Left free to reorder the sums, compilers make all the products first, and spill them. */
     __asm__("" : "+x"(total));
     sum->limbs[limb] = total;
