@@ -2,14 +2,12 @@
  * Attaching an export to the kernel's /dev/nbdN. Calls on one device must not overlap.
  *
  * Every call needs CAP_SYS_ADMIN, and the right to open the device node (CAP_DAC_OVERRIDE, unless
- * the process owns it). sb_device_attach() may start a thread. After it, these system calls are
- * used, besides those of the server and of the C library's allocator and threads:
+ * the process owns it). sb_device_attach() starts a thread and a process (see warden.h). After it,
+ * these system calls are used, besides those of the server and of the C library's allocator and
+ * threads:
  *
- *     openat close read fstat newfstatat statx getdents64 access faccessat fsync sync ioctl
- *     socket(AF_NETLINK) bind getsockname setsockopt sendmsg sendto recvmsg getpid shutdown
- *     poll ppoll clock_nanosleep
- *
- * The ioctls are BLKFLSBUF, NBD_DISCONNECT and NBD_CLEAR_SOCK.
+ *     openat close read pread64 fsync sync ioctl(NBD_DISCONNECT) wait4 shutdown poll ppoll
+ *     socket(AF_NETLINK) bind getsockname setsockopt sendmsg recvmsg getpid clock_nanosleep
  */
 #pragma once
 

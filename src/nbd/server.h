@@ -6,7 +6,7 @@
  * of the exports, of the log sink and of the C library's threads and clock:
  *
  *     accept4 close epoll_ctl epoll_wait epoll_pwait fcntl getsockopt poll ppoll read recv
- *     recvfrom recvmsg send sendmsg sendto setsockopt shutdown write timerfd_settime madvise munmap
+ *     recvfrom recvmsg send sendmsg sendto setsockopt shutdown write madvise munmap
  *
  * It never raises SIGPIPE.
  */
@@ -19,6 +19,7 @@
 
 enum {
     SB_MAX_EXPORTS = 8,
+    SB_MAX_EXPORT_NAME = 255,
     SB_MAX_LISTENERS = 8,
     SB_MAX_CONNECTIONS = 64, /* of clients; the kernel's are not counted */
 };

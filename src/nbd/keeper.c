@@ -1,0 +1,150 @@
+/*
+ * The thread that never waits for an export. It accepts connections, wakes a worker when the awake
+ * ones are stuck in the export, and drops clients that sit on buffers which others need. It counts
+ * rounds instead of reading deadlines, so time that the process spends stopped is nobody's fault.
+ */
+#include <errno.h>
+#include <poll.h>
+#include <sys/eventfd.h>
+#include <sys/socket.h>
+#include <unistd.h>
+
+#include "base/clock.h"
+#include "base/log.h"
+#include "base/util.h"
+#include "nbd/internal.h"
+
+enum {
+    LOOK_MS = 2,          /* between looks at workers that are busy */
+    BLOCKED_NS = 1500000, /* in one call of the export */
+    ROUND_MS = 100,
+    MAX_LAG = 20,     /* rounds; each piece that a client sends or takes makes up for one */
+    STOP_ROUNDS = 20, /* for which a stopping server takes requests from a client that keeps on */
+};
+
+struct rounds {
+    uint64_t calls; /* at the last look */
+    uint64_t next_ms;
+    unsigned since_stop;
+    bool accept_failed;
+};
+
+void sb_keeper_ring(struct sb_server *server)
+{
+    if (!server->keeper.watching) {
+        server->keeper.watching = true;
+        eventfd_write(server->keeper.bell_fd, 1);
+    }
+}
+
+void sb_keeper_credit(struct sb_connection *connection)
+{
+    if (connection->lag > 0 && !connection->server->stopping)
+        connection->lag--;
+}
+
+/* Returns whether the export has been in use since the last look. */
+static bool look_at_workers(struct sb_server *server, struct rounds *rounds)
+{
+    struct sb_crew *crew = &server->crew;
+    uint64_t now = sb_now_ns();
+    bool active = crew->calls != rounds->calls;
+    rounds->calls = crew->calls;
+    crew->blocked = 0;
+    for (unsigned i = 0; i < crew->started; i++) {
+        uint64_t called_at = crew->workers[i].called_at;
+        active |= called_at != 0;
+        crew->blocked += called_at != 0 && now - called_at > BLOCKED_NS;
+    }
+    if (crew->blocked > 0)
+        sb_summon(server);
+    return active;
+}
+
+/* Asks the socket itself: while every worker is busy, the connection's state is out of date. */
+static bool waits_for_client(const struct sb_connection *connection)
+{
+    struct pollfd out = {.fd = connection->fd, .events = POLLOUT};
+    struct pollfd in = {.fd = connection->fd, .events = POLLIN};
+    return (connection->output.state == SB_OUTPUT_WAITING && poll(&out, 1, 0) == 0) ||
+           (connection->input.state == SB_INPUT_WAITING && connection->input.piece &&
+            poll(&in, 1, 0) == 0);
+}
+
+static void judge(struct sb_connection *connection)
+{
+    bool in_the_way =
+        connection->server->stopping || (!connection->kernel && connection->pieces > 0 &&
+                                         !TAILQ_EMPTY(&connection->server->pool.line));
+    if (in_the_way && waits_for_client(connection) && ++connection->lag >= MAX_LAG) {
+        sb_log(SB_LOG_WARNING, "dropped a stalled NBD client that %s",
+               connection->server->stopping ? "delayed the stop" : "held up others");
+        sb_connection_drop(connection);
+    }
+}
+
+static void make_round(struct sb_server *server, struct rounds *rounds)
+{
+    rounds->next_ms = sb_now_ms() + ROUND_MS;
+    rounds->accept_failed = false;
+    rounds->since_stop += server->stopping;
+    for (struct sb_connection *c = server->connections; c < server->connections + SB_SLOTS; c++) {
+        if (c->fd >= 0 && rounds->since_stop > STOP_ROUNDS)
+            sb_connection_wind_down(c);
+        if (c->fd >= 0)
+            judge(c);
+    }
+    sb_summon(server);
+}
+
+static void accept_client(struct sb_server *server, int listener, struct rounds *rounds)
+{
+    int fd = accept4(listener, NULL, NULL, SOCK_CLOEXEC | SOCK_NONBLOCK);
+    if (fd >= 0)
+        sb_connection_open(server, fd, NULL);
+    else if (errno != EAGAIN && errno != ECONNABORTED)
+        rounds->accept_failed = true; /* as for want of descriptors: rest until the next round */
+}
+
+static void wait_and_accept(struct sb_server *server, struct rounds *rounds, int timeout)
+{
+    struct sb_keeper *keeper = &server->keeper;
+    struct pollfd fds[1 + SB_MAX_LISTENERS] = {{.fd = keeper->bell_fd, .events = POLLIN}};
+    unsigned listeners = server->stopping || rounds->accept_failed ? 0 : keeper->listeners;
+    for (unsigned i = 0; i < listeners; i++)
+        fds[1 + i] = (struct pollfd){.fd = keeper->listener_fds[i], .events = POLLIN};
+
+    pthread_mutex_unlock(&server->lock);
+    poll(fds, 1 + listeners, timeout);
+    if (fds[0].revents)
+        eventfd_read(keeper->bell_fd, &(eventfd_t){0});
+    pthread_mutex_lock(&server->lock);
+
+    for (unsigned i = 0; i < listeners && !server->stopping; i++) {
+        if (fds[1 + i].revents)
+            accept_client(server, fds[1 + i].fd, rounds);
+    }
+}
+
+void *sb_keeper_main(void *argument)
+{
+    struct sb_server *server = argument;
+    struct sb_keeper *keeper = &server->keeper;
+    struct rounds rounds = {0};
+    SB_LOCKED(&server->lock);
+
+    for (;;) {
+        if (sb_now_ms() >= rounds.next_ms)
+            make_round(server, &rounds);
+        while (server->stopping && keeper->listeners > 0)
+            close(keeper->listener_fds[--keeper->listeners]);
+        if (server->stopping && server->info.clients + server->info.kernel == 0)
+            return NULL;
+
+        keeper->watching = look_at_workers(server, &rounds);
+        bool needs_rounds =
+            server->stopping || rounds.accept_failed || !TAILQ_EMPTY(&server->pool.line);
+        int rest = needs_rounds ? ROUND_MS : -1;
+        wait_and_accept(server, &rounds, keeper->watching ? LOOK_MS : rest);
+    }
+}
