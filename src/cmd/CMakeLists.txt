@@ -1,0 +1,22 @@
+add_library(sb_cmd STATIC control.c describe.c key.c link.c options.c paths.c program.c progress.c
+                          prompt.c secret.c units.c)
+target_link_libraries(sb_cmd PUBLIC sb_volume PkgConfig::jansson)
+
+add_executable(sb-init init/fill.c init/layout.c init/main.c init/signatures.c init/source.c)
+target_link_libraries(sb-init PRIVATE sb_cmd PkgConfig::blkid PkgConfig::nbd)
+
+# All but main() is in a library, for the tests of the control socket.
+add_library(sb_cmd_daemon STATIC daemon/answer.c daemon/entries.c daemon/exports.c daemon/filter.c
+                                 daemon/harden.c daemon/launch.c daemon/listener.c daemon/plan.c)
+target_link_libraries(sb_cmd_daemon PUBLIC sb_cmd sb_nbd PkgConfig::seccomp)
+add_executable(sb-daemon daemon/main.c)
+target_link_libraries(sb-daemon PRIVATE sb_cmd_daemon)
+
+add_library(sb_cmd_ctl STATIC ctl/cipher.c ctl/close.c ctl/counter.c ctl/dump.c ctl/erase.c
+                              ctl/grow.c ctl/header.c ctl/key.c ctl/panic.c ctl/report.c
+                              ctl/status.c ctl/target.c ctl/verify.c)
+target_link_libraries(sb_cmd_ctl PUBLIC sb_cmd)
+add_executable(sb-ctl ctl/main.c)
+target_link_libraries(sb-ctl PRIVATE sb_cmd_ctl)
+
+install(TARGETS sb-init sb-daemon sb-ctl)

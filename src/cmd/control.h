@@ -1,0 +1,65 @@
+/*
+ * The control socket, by which sb-ctl reaches a daemon.
+ *
+ * A daemon listens in the abstract namespace, so it leaves nothing behind, under one name for its
+ * store and one for each device. A name is made from the inode or device number, so every path to
+ * a volume leads to it. Anybody can take an abstract name, so a name proves nothing: both ends
+ * check the other's credentials, and a daemon whose name is taken adds a random suffix.
+ *
+ * A connection carries one request, any number of progress reports, and one reply, each a single
+ * packet: version, kind and status, a byte each, then the payload. No secret is ever sent.
+ */
+#pragma once
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+#include <sys/socket.h>
+#include <sys/un.h>
+
+#include "base/error.h"
+
+enum {
+    CONTROL_VERSION = 1,
+    CONTROL_PAYLOAD_MAX = 64 << 10,
+    CONTROL_NAME_BYTES = 96,
+};
+
+enum control_kind {
+    CONTROL_REPLY,    /* the result, or with a failed status the message */
+    CONTROL_PROGRESS, /* done and total, 64 bits each */
+    CONTROL_STATUS,   /* the result is JSON */
+    CONTROL_CLOSE,
+    CONTROL_GET_HEADER, /* the result is a header block */
+    CONTROL_SET_HEADER, /* a header block */
+    CONTROL_SET_CIPHER, /* a cipher's name */
+    CONTROL_CONVERT,
+    CONTROL_PANIC,
+    CONTROL_KINDS,
+};
+
+struct control_message {
+    enum control_kind kind;
+    enum sb_status status;
+    size_t length;
+    char payload[CONTROL_PAYLOAD_MAX + 1]; /* followed by a NUL */
+};
+
+enum control_role {
+    CONTROL_STORE,
+    CONTROL_DEVICE,
+};
+
+/* The name of a daemon that has `path` in that role. Returns 0 or a negative errno. */
+int control_name(char name[static CONTROL_NAME_BYTES], const char *path, enum control_role role);
+
+/* Returns the length of the address. */
+socklen_t control_address(struct sockaddr_un *address, const char *name);
+
+/* These return 0 or a negative errno. Sending never blocks. */
+int control_send(int fd, enum control_kind kind, enum sb_status status, const void *payload,
+                 size_t length);
+int control_reply(int fd, enum sb_status status, const struct sb_error *error);
+
+/* -ECONNRESET if the peer has gone; -EPROTO if the packet is not a well-formed message. */
+int control_receive(int fd, struct control_message *message);

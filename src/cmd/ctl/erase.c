@@ -1,0 +1,55 @@
+#include <string.h>
+
+#include "cmd/ctl/verbs.h"
+#include "cmd/describe.h"
+#include "cmd/program.h"
+#include "cmd/prompt.h"
+#include "volume/admin.h"
+
+static bool is_hardware(const char *counter)
+{
+    return strncmp(counter, "rpmb:", 5) == 0 || strncmp(counter, "tpm:", 4) == 0;
+}
+
+/* An RPMB slot or a TPM index answers only to secrets that the master key protects. */
+static bool freeing_needs_key(const struct target *target)
+{
+    if (given(target->arguments, OPT_COUNTER))
+        return is_hardware(target->arguments->text[OPT_COUNTER]);
+
+    struct sb_record_dump dumps[SB_RECORD_PLACES][SB_RECORD_COPIES];
+    struct sb_error ignored;
+    if (sb_volume_dump_records(target->store, dumps, &ignored) != SB_OK)
+        return false;
+    const struct sb_record_dump *newest = newest_record(dumps);
+    return newest && is_hardware(newest->summary.counter);
+}
+
+enum sb_status run_erase(struct target *target, struct sb_error *error)
+{
+    SB_TRY(target_need_closed(target, SB_STORE_WRITE, error));
+    SB_TRY(target_read_header(target, error));
+    if (!given(target->arguments, OPT_FORCE))
+        SB_TRY(prompt_confirm(error,
+                              "this destroys every key of %s: without a header backup, its data is "
+                              "gone for good",
+                              target->backing));
+
+    const struct unlock_request request = {
+        .arguments = target->arguments,
+        .name = target->backing,
+        .copies = target->copies,
+        .count = target->copy_count,
+        .slot = key_slot_option(target->arguments),
+        .optional = true,
+    };
+    if (given(target->arguments, OPT_KEY_FILE) || freeing_needs_key(target))
+        SB_TRY(key_unlock(&target->keyring, &request, error));
+
+    bool freed = false;
+    const struct sb_open_options options = {.counter = target->arguments->text[OPT_COUNTER]};
+    SB_TRY(sb_volume_erase(target->store, target->keyring, &options, &freed, error));
+    say("Destroyed every key slot of %s%s.", target->backing,
+        freed ? ", and freed its counter" : "");
+    return SB_OK;
+}

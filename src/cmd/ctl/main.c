@@ -1,0 +1,189 @@
+/* sb-ctl: the table of verbs. */
+#include <stdio.h>
+#include <string.h>
+
+#include "cmd/ctl/verbs.h"
+#include "cmd/program.h"
+
+struct verb {
+    const char *name;
+    const char *operands;
+    const char *summary;
+    verb_body *run;
+    const struct option_use *options;
+};
+
+#define OPTIONS(...) ((const struct option_use[]){__VA_ARGS__, USE(OPT_END)})
+#define OPEN_OPTIONS KEY_OPTIONS, USE(OPT_KEY_SLOT), USE(OPT_COUNTER)
+#define NEW_KEY_OPTIONS                                                                            \
+    USE(OPT_NEW_KEY_FILE), USE(OPT_NEW_KEYFILE_OFFSET), USE(OPT_NEW_KEYFILE_SIZE), COST_OPTIONS
+
+static const struct verb verbs[] = {
+    {"status", "BACKING|/dev/nbdN", "Show the state of an open volume", run_status,
+     OPTIONS(USE(OPT_JSON))},
+    {"close", "BACKING|/dev/nbdN", "Make everything durable, and stop the daemon", run_close,
+     (const struct option_use[]){USE(OPT_END)}},
+    {"dump", "BACKING", "Show the header and commit records, without a key", run_dump,
+     OPTIONS(USE(OPT_JSON))},
+    {"verify", "BACKING", "Check a closed volume, and list its bad byte ranges", run_verify,
+     OPTIONS(OPEN_OPTIONS, {OPT_FORCE, "check any authentic copy, such as a backup"},
+             USE(OPT_JSON))},
+    {"repair", "BACKING", "Restore second copies, and mark what is gone as lost", run_repair,
+     OPTIONS(OPEN_OPTIONS, {OPT_FORCE, "accept a rollback, such as a restored backup"},
+             USE(OPT_JSON))},
+    {"key add", "BACKING", "Add a key", run_key_add,
+     OPTIONS(KEY_OPTIONS, NEW_KEY_OPTIONS, {OPT_KEY_SLOT, "put the new key in slot N (0 to 31)"})},
+    {"key change", "BACKING", "Replace the given key with a new one", run_key_change,
+     OPTIONS(KEY_OPTIONS, NEW_KEY_OPTIONS, USE(OPT_KEY_SLOT))},
+    {"key remove", "BACKING", "Remove the given key, or the one in --key-slot", run_key_remove,
+     OPTIONS(KEY_OPTIONS, {OPT_KEY_SLOT, "remove slot N; any key of the volume will do"},
+             {OPT_FORCE, "remove even the last key"})},
+    {"key list", "BACKING", "List the key slots; given a key, say which it opens", run_key_list,
+     OPTIONS(KEY_OPTIONS, USE(OPT_KEY_SLOT), USE(OPT_TEST_PASSPHRASE), USE(OPT_JSON))},
+    {"header backup", "--file FILE BACKING", "Save the key slots in a new file", run_header_backup,
+     OPTIONS(USE(OPT_FILE), KEY_OPTIONS)},
+    {"header restore", "--file FILE BACKING", "Put saved key slots back, given one of their keys",
+     run_header_restore,
+     OPTIONS(USE(OPT_FILE), KEY_OPTIONS, USE(OPT_KEY_SLOT), {OPT_FORCE, "do not ask first"})},
+    {"erase", "BACKING", "Destroy all key slots, and free the counter", run_erase,
+     OPTIONS(OPEN_OPTIONS, {OPT_FORCE, "do not ask first"})},
+    {"counter show", "BACKING", "Compare the volume with its counter", run_counter_show,
+     OPTIONS(OPEN_OPTIONS, USE(OPT_JSON))},
+    {"counter set", "--counter SPEC BACKING", "Bind a closed volume to a new counter",
+     run_counter_set,
+     OPTIONS({OPT_COUNTER, "file:PATH, rpmb:DEVICE[,slot=N], tpm:[TCTI] or none"},
+             USE(OPT_COUNTER_KEY), USE(OPT_TAKE_SLOT), USE(OPT_KEEP_OLD),
+             {OPT_FORCE, "accept a rollback, or overwrite a counter file"}, KEY_OPTIONS,
+             USE(OPT_KEY_SLOT))},
+    {"grow", "--size SIZE BACKING", "Enlarge a closed volume", run_grow,
+     OPTIONS(USE(OPT_SIZE), OPEN_OPTIONS)},
+    {"cipher list", "", "List the ciphers, with their speed and traits", run_cipher_list,
+     OPTIONS(USE(OPT_BENCHMARK), USE(OPT_XTS_ENGINE), USE(OPT_JSON))},
+    {"cipher set", "NAME BACKING", "Switch the active cipher", run_cipher_set,
+     OPTIONS(OPEN_OPTIONS)},
+    {"cipher convert", "BACKING", "Bring all data under the active cipher now", run_cipher_convert,
+     OPTIONS(OPEN_OPTIONS)},
+    {"panic", "BACKING", "Destroy every mirror but the last", run_panic, OPTIONS(OPEN_OPTIONS)},
+};
+
+/* So that a script can pass the same two to every verb. */
+static const struct option_use always_accepted[] = {KEY_OPTIONS, USE(OPT_COUNTER), USE(OPT_END)};
+
+static void list_all_options(struct option_use all[static OPT_COUNT])
+{
+    for (enum option_id id = OPT_END + 1; id < OPT_HELP; id++)
+        for (size_t i = 0; i < SB_COUNT_OF(verbs); i++)
+            if (options_include(verbs[i].options, id)) {
+                *all++ = (struct option_use)USE(id);
+                break;
+            }
+    *all = (struct option_use)USE(OPT_END);
+}
+
+static bool explain_all(const struct arguments *arguments, const struct option_use *all)
+{
+    if (given(arguments, OPT_HELP)) {
+        puts("Usage: sb-ctl VERB [OPTION...] BACKING\n"
+             "Manage the StrongBox volume in BACKING: a file, block device or NBD URI.\n\nVerbs:");
+        for (size_t i = 0; i < SB_COUNT_OF(verbs); i++)
+            printf("  %-16s %s\n", verbs[i].name, verbs[i].summary);
+    }
+    return program_explain(arguments, "\nsb-ctl VERB --help lists the options of one verb.", all);
+}
+
+static bool explain_verb(const struct arguments *arguments, const struct verb *verb)
+{
+    char usage[256];
+    snprintf(usage, sizeof(usage), "Usage: sb-ctl %s [OPTION...] %s\n%s.", verb->name,
+             verb->operands, verb->summary);
+    return program_explain(arguments, usage, verb->options);
+}
+
+/* What follows `word` in the verb's name: "" or its second word. NULL if it starts otherwise. */
+static const char *after_word(const struct verb *verb, const char *word)
+{
+    size_t length = strcspn(verb->name, " ");
+    if (strlen(word) != length || strncmp(verb->name, word, length) != 0)
+        return NULL;
+    return verb->name + length + (verb->name[length] == ' ');
+}
+
+/* Takes the verb's words off the operands. */
+static const struct verb *take_verb(struct arguments *arguments)
+{
+    for (size_t i = 0; i < SB_COUNT_OF(verbs) && arguments->count > 0; i++) {
+        const char *second = after_word(&verbs[i], arguments->operands[0]);
+        int words = second && *second ? 2 : 1;
+        if (!second || arguments->count < words ||
+            (words == 2 && strcmp(second, arguments->operands[1]) != 0))
+            continue;
+        arguments->operands += words;
+        arguments->count -= words;
+        return &verbs[i];
+    }
+    return NULL;
+}
+
+static enum sb_status refuse_verb(const struct arguments *arguments, struct sb_error *error)
+{
+    if (arguments->count == 0)
+        return sb_fail(error, SB_USAGE, "give a verb; see sb-ctl --help");
+    char choices[64] = "";
+    for (size_t i = 0, used = 0; i < SB_COUNT_OF(verbs); i++) {
+        const char *second = after_word(&verbs[i], arguments->operands[0]);
+        if (second)
+            used += (size_t)snprintf(choices + used, sizeof(choices) - used, "%s%s",
+                                     used ? ", " : "", second);
+    }
+    if (choices[0])
+        return sb_fail(error, SB_USAGE, "after '%s' comes one of: %s", arguments->operands[0],
+                       choices);
+    return sb_fail(error, SB_USAGE, "there is no verb '%s'; see sb-ctl --help",
+                   arguments->operands[0]);
+}
+
+static enum sb_status check_usage(const struct arguments *arguments, const struct verb *verb,
+                                  struct sb_error *error)
+{
+    for (enum option_id id = OPT_END + 1; id < OPT_COUNT; id++)
+        if (given(arguments, id) && !options_include(verb->options, id) &&
+            !options_include(always_accepted, id))
+            return sb_fail(error, SB_USAGE, "%s has no option --%s; see sb-ctl %s --help",
+                           verb->name, option_name(id), verb->name);
+
+    /* BACKING is allowed even where it is not needed. */
+    int most = strstr(verb->operands, "NAME") ? 2 : 1;
+    int least = *verb->operands ? most : 0;
+    if (arguments->count < least || arguments->count > most)
+        return sb_fail(error, SB_USAGE, "usage: sb-ctl %s [OPTION...] %s", verb->name,
+                       verb->operands);
+    return key_check_options(arguments, error);
+}
+
+static enum sb_status run(int argc, char **argv, struct sb_error *error)
+{
+    struct option_use all[OPT_COUNT];
+    struct arguments arguments;
+    list_all_options(all);
+    SB_TRY(options_parse(&arguments, argc, argv, all, "sb-ctl", error));
+
+    const struct verb *verb = take_verb(&arguments);
+    if (verb ? explain_verb(&arguments, verb) : explain_all(&arguments, all))
+        return SB_OK;
+    if (!verb)
+        return refuse_verb(&arguments, error);
+    SB_TRY(check_usage(&arguments, verb, error));
+
+    struct target target = {
+        .arguments = &arguments,
+        .backing = arguments.count > 0 ? arguments.operands[arguments.count - 1] : NULL,
+    };
+    enum sb_status status = verb->run(&target, error);
+    target_release(&target);
+    return status;
+}
+
+int main(int argc, char **argv)
+{
+    return program_run("sb-ctl", SB_LOG_WARNING, run, argc, argv);
+}

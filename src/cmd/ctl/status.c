@@ -1,0 +1,69 @@
+#include <inttypes.h>
+
+#include "cmd/ctl/report.h"
+#include "cmd/ctl/verbs.h"
+#include "cmd/units.h"
+
+static void print_service(const json_t *status)
+{
+    say_field("daemon", "process %" PRIu64 " of user %" PRIu64, count_at(status, "pid"),
+              count_at(status, "uid"));
+    if (*text_at(status, "failure"))
+        say_field("mode", "read-only after a failure: %s", text_at(status, "failure"));
+    else
+        say_field("mode", "%s", flag_at(status, "read_only") ? "read-only" : "read-write");
+    if (*text_at(status, "socket"))
+        say_field("socket", "%s", text_at(status, "socket"));
+    say_field("clients", "%" PRIu64, count_at(status, "clients"));
+
+    const json_t *devices = json_object_get(status, "devices");
+    for (size_t i = 0; i < json_array_size(devices); i++) {
+        const json_t *device = json_array_get(devices, i);
+        const char *export = text_at(device, "export");
+        say_field("device", "%s%s%s", export, *export ? "=" : "", text_at(device, "path"));
+    }
+}
+
+static void print_statistics(const json_t *statistics)
+{
+    uint64_t written = count_at(statistics, "client_written_bytes");
+    say_field("read", "%s by clients, %s from the store",
+              SIZE_TEXT(count_at(statistics, "client_read_bytes")),
+              SIZE_TEXT(count_at(statistics, "store_read_bytes")));
+    say_field("written", "%s by clients, %s to the store", SIZE_TEXT(written),
+              SIZE_TEXT(count_at(statistics, "store_written_bytes")));
+    if (written > 0)
+        say_field("write amplification", "%.2f",
+                  json_number_value(json_object_get(statistics, "write_amplification")));
+    else
+        say_field("write amplification", "nothing written yet");
+    say_field("commits", "%" PRIu64, count_at(statistics, "commits"));
+    say_field("bumps", "%" PRIu64, count_at(statistics, "bumps"));
+    say_field("cache", "%" PRIu64 " hits, %" PRIu64 " misses", count_at(statistics, "cache_hits"),
+              count_at(statistics, "cache_misses"));
+    say_field("integrity errors", "%" PRIu64, count_at(statistics, "integrity_errors"));
+}
+
+void status_print(const json_t *status)
+{
+    say_field("volume", "%s", text_at(status, "backing"));
+    say_field("uuid", "%s", text_at(status, "uuid"));
+    print_service(status);
+    report_print_layout(status);
+    say_field("version", "%" PRIu64, count_at(status, "version"));
+    say_field("counter", "%s", text_at(status, "counter"));
+    if (json_is_integer(json_object_get(status, "counter_writes_left")))
+        say_field("counter writes left", "%" PRIu64, count_at(status, "counter_writes_left"));
+    say_field("rollback window", "%s", text_at(status, "rollback_window"));
+    print_statistics(json_object_get(status, "statistics"));
+}
+
+enum sb_status run_status(struct target *target, struct sb_error *error)
+{
+    AUTO_JSON *status = NULL;
+    SB_TRY(target_need_daemon(target, error));
+    SB_TRY(target_get_status(target, &status, error));
+    json_object_set_new(status, "pid", json_integer(target->daemon.pid));
+    json_object_set_new(status, "uid", json_integer(target->daemon.user));
+    return report_print(status, status_print, target->arguments, error);
+}

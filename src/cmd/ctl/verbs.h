@@ -1,0 +1,13 @@
+/* The verbs of sb-ctl. main.c has their table. */
+#pragma once
+
+#include "cmd/ctl/target.h"
+
+/* The caller releases whatever of `target` the verb opened. */
+typedef enum sb_status verb_body(struct target *target, struct sb_error *error);
+
+verb_body run_status, run_close, run_dump, run_verify, run_repair, run_erase, run_grow, run_panic;
+verb_body run_key_add, run_key_change, run_key_remove, run_key_list;
+verb_body run_header_backup, run_header_restore;
+verb_body run_counter_show, run_counter_set;
+verb_body run_cipher_list, run_cipher_set, run_cipher_convert;

@@ -1,0 +1,78 @@
+/* The volume's disks as NBD exports. */
+#include "cmd/daemon/daemon.h"
+
+#include "base/util.h"
+
+static int export_read(const struct sb_export *export, void *buffer, size_t length, uint64_t offset)
+{
+    return sb_volume_read(export->context, export->disk, buffer, length, offset);
+}
+
+static int export_write(const struct sb_export *export, const void *buffer, size_t length,
+                        uint64_t offset)
+{
+    return sb_volume_write(export->context, export->disk, buffer, length, offset);
+}
+
+static int export_zero(const struct sb_export *export, uint64_t length, uint64_t offset)
+{
+    return sb_volume_zero(export->context, export->disk, length, offset);
+}
+
+static int export_extent(const struct sb_export *export, uint64_t length, uint64_t offset,
+                         uint64_t *extent_length, bool *is_data)
+{
+    return sb_volume_extent(export->context, export->disk, length, offset, extent_length, is_data);
+}
+
+static void export_flush(const struct sb_export *export, struct sb_flush *flush)
+{
+    sb_volume_flush_async(export->context, flush);
+}
+
+static const struct sb_export_ops export_ops = {
+    .read = export_read,
+    .write = export_write,
+    .zero = export_zero,
+    .extent = export_extent,
+    .flush = export_flush,
+};
+
+unsigned daemon_follow_active(struct daemon *daemon)
+{
+    SB_LOCKED(&daemon->switch_lock);
+    struct sb_volume_info info;
+    sb_volume_describe(daemon->volume, &info);
+    unsigned export = info.summary.strategy == SB_SELECTIVE ? info.summary.active : 0;
+    sb_server_set_default(daemon->server, export);
+    return export;
+}
+
+enum sb_status daemon_start_server(struct daemon *daemon, bool single_connection,
+                                   struct sb_error *error)
+{
+    _Static_assert((int)SB_MAX_REGIONS <= (int)SB_MAX_EXPORTS, "every region can be an export");
+    struct sb_volume_info info;
+    sb_volume_describe(daemon->volume, &info);
+    bool named = info.summary.strategy == SB_SELECTIVE;
+
+    unsigned disks = sb_volume_disks(daemon->volume);
+    for (unsigned disk = 0; disk < disks; disk++)
+        daemon->exports[disk] = (struct sb_export){
+            .ops = &export_ops,
+            .context = daemon->volume,
+            .disk = disk,
+            .name = named ? info.summary.region[disk].cipher->name : "",
+            .size = sb_volume_size(daemon->volume, disk),
+            .read_only = info.read_only,
+            .flush_every_write = sb_volume_flushes_every_write(daemon->volume),
+            .single_connection = single_connection,
+        };
+    SB_TRY(sb_server_start(&daemon->server, daemon->exports, disks, error));
+
+    unsigned active = daemon_follow_active(daemon);
+    for (unsigned i = 0; i < daemon->attached; i++)
+        if (!daemon->attachments[i].region)
+            daemon->attachments[i].export = active;
+    return SB_OK;
+}

@@ -1,0 +1,241 @@
+#include "cmd/daemon/listener.h"
+
+#include <assert.h>
+#include <errno.h>
+#include <inttypes.h>
+#include <poll.h>
+#include <stdio.h>
+#include <string.h>
+#include <sys/eventfd.h>
+
+#include "base/clock.h"
+#include "base/util.h"
+#include "volume/volume.h"
+
+enum {
+    MAX_NAMES = 1 + SB_MAX_REGIONS,
+    MAX_SILENT = 32, /* clients that have yet to ask; one more drops the oldest */
+    MAX_WORKERS = 16,
+    BACKLOG = 64,
+    RETRY_MS = 50,
+};
+
+struct worker {
+    struct listener *listener;
+    struct call *call;
+    pthread_t thread;
+    bool started;
+    _Atomic bool finished;
+};
+
+/* Between listener_start() and listener_stop(), all of this belongs to the listener's thread. */
+struct listener {
+    listener_handler *handler;
+    void *context;
+    int names[MAX_NAMES];
+    unsigned name_count;
+    int silent[MAX_SILENT];
+    unsigned silent_count;
+    struct worker workers[MAX_WORKERS];
+    pthread_t thread;
+    bool started;
+    int wake;
+    _Atomic bool stopping;
+};
+
+static void finish_call(struct listener *listener, struct call *call)
+{
+    listener->handler(listener->context, call);
+    close(call->fd);
+    free(call);
+}
+
+static void *work(void *argument)
+{
+    struct worker *worker = argument;
+    finish_call(worker->listener, worker->call);
+    worker->finished = true;
+    return NULL;
+}
+
+static void join(struct worker *worker)
+{
+    if (worker->started)
+        pthread_join(worker->thread, NULL);
+    worker->started = false;
+    worker->finished = false;
+}
+
+static struct worker *idle_worker(struct listener *listener)
+{
+    for (struct worker *worker = listener->workers; worker < listener->workers + MAX_WORKERS;
+         worker++) {
+        if (worker->finished)
+            join(worker);
+        if (!worker->started)
+            return worker;
+    }
+    return NULL;
+}
+
+static void dispatch(struct listener *listener, int fd)
+{
+    struct call *call = malloc(sizeof(*call));
+    int rc = call ? control_receive(fd, &call->request) : -ENOMEM;
+    if (rc < 0) {
+        struct sb_error error;
+        control_reply(fd, sb_fail_errno(&error, rc, "sb-daemon cannot take the request"), &error);
+        close(fd);
+        free(call);
+        return;
+    }
+    call->fd = fd;
+    call->stopping = &listener->stopping;
+
+    struct worker *worker = idle_worker(listener);
+    if (worker) {
+        worker->listener = listener;
+        worker->call = call;
+        worker->started = sb_thread_start(&worker->thread, "sb-answer", work, worker) == 0;
+    }
+    /* A panic must not fail for want of a thread. */
+    if (!worker || !worker->started)
+        finish_call(listener, call);
+}
+
+static int take_silent(struct listener *listener, unsigned index)
+{
+    int fd = listener->silent[index];
+    listener->silent_count--;
+    memmove(&listener->silent[index], &listener->silent[index + 1],
+            (listener->silent_count - index) * sizeof(fd));
+    return fd;
+}
+
+static void admit(struct listener *listener, int name)
+{
+    int fd = accept4(name, NULL, NULL, SOCK_CLOEXEC | SOCK_NONBLOCK);
+    if (fd < 0) {
+        if (errno != EAGAIN)
+            sb_sleep_ms(RETRY_MS);
+        return;
+    }
+    struct ucred peer;
+    if (getsockopt(fd, SOL_SOCKET, SO_PEERCRED, &peer, &(socklen_t){sizeof(peer)}) != 0 ||
+        (peer.uid != 0 && peer.uid != geteuid())) {
+        close(fd);
+        return;
+    }
+    if (listener->silent_count == MAX_SILENT)
+        close(take_silent(listener, 0));
+    listener->silent[listener->silent_count++] = fd;
+}
+
+static void wait_once(struct listener *listener)
+{
+    struct pollfd fds[MAX_SILENT + MAX_NAMES + 1];
+    const unsigned silent = listener->silent_count;
+    unsigned count = 0;
+    for (unsigned i = 0; i < silent; i++)
+        fds[count++] = (struct pollfd){listener->silent[i], POLLIN, 0};
+    for (unsigned i = 0; i < listener->name_count; i++)
+        fds[count++] = (struct pollfd){listener->names[i], POLLIN, 0};
+    fds[count++] = (struct pollfd){listener->wake, POLLIN, 0};
+    if (poll(fds, count, -1) < 0) {
+        sb_sleep_ms(RETRY_MS);
+        return;
+    }
+
+    for (unsigned i = silent; i-- > 0;)
+        if (fds[i].revents)
+            dispatch(listener, take_silent(listener, i));
+    for (unsigned i = silent; i < count - 1; i++)
+        if (fds[i].revents)
+            admit(listener, fds[i].fd);
+}
+
+static void *run(void *argument)
+{
+    struct listener *listener = argument;
+    while (!listener->stopping)
+        wait_once(listener);
+    return NULL;
+}
+
+enum sb_status listener_new(struct listener **listener, listener_handler *handler, void *context,
+                            struct sb_error *error)
+{
+    int wake = eventfd(0, EFD_CLOEXEC);
+    *listener = wake >= 0 ? calloc(1, sizeof(**listener)) : NULL;
+    if (!*listener) {
+        int code = errno;
+        sb_cleanup_close(&wake);
+        return sb_fail_errno(error, code, "cannot make the control socket");
+    }
+    (*listener)->handler = handler;
+    (*listener)->context = context;
+    (*listener)->wake = wake;
+    return SB_OK;
+}
+
+static int bind_name(int fd, const char *name)
+{
+    struct sockaddr_un address;
+    socklen_t length = control_address(&address, name);
+    return bind(fd, (struct sockaddr *)&address, length) == 0 ? 0 : -errno;
+}
+
+enum sb_status listener_add(struct listener *listener, const char *path, enum control_role role,
+                            struct sb_error *error)
+{
+    assert(listener->name_count < MAX_NAMES && !listener->started);
+    int fd = socket(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC | SOCK_NONBLOCK, 0);
+    if (fd < 0)
+        return sb_fail_errno(error, errno, "cannot make the control socket");
+    listener->names[listener->name_count++] = fd;
+
+    char name[CONTROL_NAME_BYTES];
+    int rc = control_name(name, path, role);
+    if (rc == 0)
+        rc = bind_name(fd, name);
+    if (rc == -EADDRINUSE) {
+        uint64_t suffix;
+        sb_random(&suffix, sizeof(suffix));
+        snprintf(name + strlen(name), sizeof(name) - strlen(name), "%" PRIx64, suffix);
+        rc = bind_name(fd, name);
+    }
+    if (rc == 0 && listen(fd, BACKLOG) != 0)
+        rc = -errno;
+    return rc ? sb_fail_errno(error, rc, "cannot make the control socket of %s", path) : SB_OK;
+}
+
+enum sb_status listener_start(struct listener *listener, struct sb_error *error)
+{
+    int rc = sb_thread_start(&listener->thread, "sb-control", run, listener);
+    listener->started = rc == 0;
+    return rc ? sb_fail_errno(error, rc, "cannot start the control thread") : SB_OK;
+}
+
+void listener_stop(struct listener *listener)
+{
+    if (!listener || !listener->started)
+        return;
+    listener->stopping = true;
+    eventfd_write(listener->wake, 1);
+    pthread_join(listener->thread, NULL);
+    listener->started = false;
+    for (unsigned i = 0; i < MAX_WORKERS; i++)
+        join(&listener->workers[i]);
+}
+
+void listener_free(struct listener *listener)
+{
+    if (!listener)
+        return;
+    for (unsigned i = 0; i < listener->name_count; i++)
+        close(listener->names[i]);
+    for (unsigned i = 0; i < listener->silent_count; i++)
+        close(listener->silent[i]);
+    close(listener->wake);
+    free(listener);
+}

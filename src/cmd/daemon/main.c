@@ -1,0 +1,289 @@
+/* sb-daemon: opens a volume, and serves it until it is told to stop. */
+#include <errno.h>
+#include <poll.h>
+#include <signal.h>
+#include <stdio.h>
+#include <string.h>
+#include <sys/eventfd.h>
+#include <sys/signalfd.h>
+
+#include "cmd/daemon/daemon.h"
+#include "cmd/daemon/entries.h"
+#include "cmd/daemon/harden.h"
+#include "cmd/daemon/launch.h"
+#include "cmd/daemon/plan.h"
+#include "cmd/describe.h"
+#include "cmd/key.h"
+#include "cmd/link.h"
+#include "cmd/paths.h"
+#include "cmd/program.h"
+#include "cmd/progress.h"
+#include "cmd/units.h"
+
+static const struct option_use options[] = {
+    USE(OPT_SOCKET),
+    KEY_OPTIONS,
+    USE(OPT_KEY_SLOT),
+    USE(OPT_CREDENTIAL),
+    USE(OPT_ASK_PASSWORD),
+    USE(OPT_COUNTER),
+    USE(OPT_BUMP),
+    USE(OPT_READ_ONLY),
+    {OPT_FORCE, "accept a rollback, such as a restored backup; with\n"
+                "--read-only, open any authentic copy, with no counter"},
+    USE(OPT_VERIFY),
+    USE(OPT_DISCARD),
+    USE(OPT_FORWARD),
+    USE(OPT_CACHE_SIZE),
+    USE(OPT_XTS_ENGINE),
+    USE(OPT_BACKGROUND),
+    USE(OPT_PID_FILE),
+    USE(OPT_END),
+};
+
+static const char usage[] =
+    "Usage: sb-daemon [OPTION...] BACKING [[NAME=]/dev/nbdN...]\n"
+    "Serve the StrongBox volume in BACKING (a file, block device or NBD URI) on a\n"
+    "Unix socket, on kernel devices, or on sockets passed by socket activation.\n"
+    "NAME chooses a region of a selective volume by its cipher.\n"
+    "sb-ctl close, SIGTERM and SIGINT make everything durable and stop the daemon.";
+
+/* What only the main thread knows. */
+struct service {
+    struct daemon daemon;
+    struct arguments arguments;
+    struct sb_open_options open_options;
+    struct launch launch;
+    struct listener *control;
+    struct entry socket, pid_file;
+    int signals;
+};
+
+static bool can_work(void *context)
+{
+    const struct service *service = context;
+    return plan_is_accessible(&service->daemon, &service->arguments);
+}
+
+static enum sb_status open_store(struct service *service, struct sb_error *error)
+{
+    struct daemon *daemon = &service->daemon;
+    const char *backing = service->arguments.operands[0];
+    /* This names the other daemon, and is all the lock that an NBD store has. */
+    SB_TRY(link_refuse_served(backing, error));
+    SB_TRY(sb_store_open(&daemon->store, backing,
+                         service->open_options.read_only ? SB_STORE_READ : SB_STORE_WRITE, error));
+    daemon->backing =
+        sb_store_is_uri(backing) ? strdup(daemon->store->name) : absolute_path(backing);
+    return daemon->backing ? SB_OK : sb_fail_errno(error, errno, "cannot open %s", backing);
+}
+
+static enum sb_status open_volume(struct service *service, struct sb_error *error)
+{
+    struct daemon *daemon = &service->daemon;
+    struct sb_header_block copies[SB_HEADER_COPIES];
+    SB_TRY(sb_header_read(copies, daemon->store, error));
+    if (given(&service->arguments, OPT_SOCKET))
+        SB_TRY(socket_check(service->arguments.text[OPT_SOCKET], error));
+
+    AUTO_KEYRING *keyring = NULL;
+    const struct unlock_request request = {
+        .arguments = &service->arguments,
+        .name = daemon->store->name,
+        .copies = copies,
+        .count = SB_HEADER_COPIES,
+        .slot = key_slot_option(&service->arguments),
+    };
+    SB_TRY(key_unlock(&keyring, &request, error));
+    /* An NBD store's thread has begun, and would keep what this one dropped. */
+    if (!sb_store_is_uri(daemon->backing))
+        SB_TRY(harden_file_access(can_work, service, error));
+
+    struct progress progress;
+    struct sb_open_options open_options = service->open_options;
+    open_options.progress = progress_start(&progress, "Verifying");
+    return sb_volume_open(&daemon->volume, daemon->store, keyring, &open_options, error);
+}
+
+/* Until now a signal simply ends the process, which is as safe as any crash. */
+static enum sb_status catch_signals(struct service *service, struct sb_error *error)
+{
+    sigset_t set;
+    sigemptyset(&set);
+    sigaddset(&set, SIGTERM);
+    sigaddset(&set, SIGINT);
+    /* A terminal that closes stops its daemon in good order, unless nohup said otherwise. */
+    if (signal(SIGHUP, SIG_IGN) != SIG_IGN && !given(&service->arguments, OPT_BACKGROUND))
+        sigaddset(&set, SIGHUP);
+    pthread_sigmask(SIG_BLOCK, &set, NULL);
+
+    service->signals = signalfd(-1, &set, SFD_CLOEXEC);
+    service->daemon.close_requested = eventfd(0, EFD_CLOEXEC);
+    if (service->signals < 0 || service->daemon.close_requested < 0)
+        return sb_fail_errno(error, errno, "cannot wait for signals");
+    return SB_OK;
+}
+
+/* The control socket comes first, so that sb-ctl finds whatever a client can already reach. */
+static enum sb_status start_serving(struct service *service, struct sb_error *error)
+{
+    struct daemon *daemon = &service->daemon;
+    SB_TRY(daemon_start_server(daemon, service->launch.by_client, error));
+    SB_TRY(plan_attachments(daemon, error));
+    SB_TRY(listener_new(&service->control, daemon_answer, daemon, error));
+    SB_TRY(listener_add(service->control, service->arguments.operands[0], CONTROL_STORE, error));
+
+    for (unsigned i = 0; i < daemon->attached; i++) {
+        struct attachment *attachment = &daemon->attachments[i];
+        SB_TRY(listener_add(service->control, attachment->path, CONTROL_DEVICE, error));
+        SB_TRY(sb_device_attach(&attachment->device, attachment->path, daemon->server,
+                                attachment->export, SB_ATTACH_ANY, error));
+    }
+    for (unsigned i = 0; i < service->launch.sockets; i++)
+        SB_TRY(sb_server_listen(daemon->server, FIRST_ACTIVATED_FD + (int)i, error));
+    if (given(&service->arguments, OPT_SOCKET)) {
+        int fd;
+        SB_TRY(socket_make(&service->socket, &fd, service->arguments.text[OPT_SOCKET], error));
+        daemon->socket = service->socket.path;
+        SB_TRY(sb_server_listen(daemon->server, fd, error));
+    }
+    return SB_OK;
+}
+
+static void announce(const struct daemon *daemon)
+{
+    struct sb_volume_info info;
+    char window[WINDOW_TEXT_BYTES];
+    sb_volume_describe(daemon->volume, &info);
+    const struct sb_region_info *active = &info.summary.region[info.summary.active];
+    sb_log(SB_LOG_INFO, "serving %s (%s, %s%s); counter %s; rollback window: %s",
+           daemon->store->name, SIZE_TEXT(active->size), active->cipher->name,
+           info.read_only ? ", read-only" : "", info.summary.counter,
+           describe_window(window, &info));
+}
+
+static enum sb_status start(struct service *service, struct sb_error *error)
+{
+    const struct arguments *arguments = &service->arguments;
+    bool attaching = service->daemon.attached > 0;
+    if (given(arguments, OPT_BACKGROUND)) {
+        SB_TRY(launch_background(&service->launch, error));
+        program_use_syslog();
+    }
+    SB_TRY(harden_early(attaching, error));
+    SB_TRY(open_store(service, error));
+    SB_TRY(open_volume(service, error));
+    SB_TRY(catch_signals(service, error));
+    SB_TRY(start_serving(service, error));
+    if (attaching)
+        harden_lock_memory();
+    SB_TRY(harden_filter(error));
+    SB_TRY(listener_start(service->control, error));
+    if (given(arguments, OPT_PID_FILE))
+        SB_TRY(pid_file_make(&service->pid_file, arguments->text[OPT_PID_FILE], error));
+    announce(&service->daemon);
+    launch_ready(&service->launch);
+    return SB_OK;
+}
+
+static enum sb_status detach(struct daemon *daemon, struct attachment *attachment,
+                             struct sb_error *error)
+{
+    pthread_mutex_lock(&daemon->lock);
+    struct sb_device *device = attachment->device;
+    attachment->device = NULL;
+    pthread_mutex_unlock(&daemon->lock);
+    return sb_device_detach(device, error);
+}
+
+/* Returns when told to stop, or when no way to reach the volume is left. */
+static void serve(struct service *service)
+{
+    enum {
+        OWN_FDS = 3
+    };
+    struct daemon *daemon = &service->daemon;
+    struct pollfd fds[OWN_FDS + SB_MAX_EXPORTS] = {
+        {service->signals, POLLIN, 0},
+        {daemon->close_requested, POLLIN, 0},
+        {given(&service->arguments, OPT_BACKGROUND) ? -1 : service->launch.client, POLLIN, 0},
+    };
+    struct pollfd *devices = fds + OWN_FDS;
+    for (unsigned i = 0; i < daemon->attached; i++)
+        devices[i].fd = sb_device_hangup_fd(daemon->attachments[i].device);
+
+    unsigned ways = daemon->attached + service->launch.sockets + (daemon->socket != NULL);
+    while (ways > 0) {
+        if (poll(fds, OWN_FDS + daemon->attached, -1) < 0)
+            continue;
+        if (fds[0].revents || fds[1].revents || fds[2].revents)
+            return;
+        for (unsigned i = 0; i < daemon->attached; i++) {
+            if (!devices[i].revents)
+                continue;
+            struct sb_error error;
+            sb_log(SB_LOG_WARNING, "%s was disconnected", daemon->attachments[i].path);
+            if (detach(daemon, &daemon->attachments[i], &error) != SB_OK)
+                sb_log(SB_LOG_ERROR, "%s", error.message);
+            devices[i].fd = -1;
+            ways--;
+        }
+    }
+}
+
+/* The first failure is the daemon's outcome; later ones are only logged. */
+static void record(struct sb_error *outcome, enum sb_status status, const struct sb_error *error)
+{
+    if (status != SB_OK && outcome->status == SB_OK)
+        *outcome = *error;
+    else if (status != SB_OK)
+        sb_log(SB_LOG_ERROR, "%s", error->message);
+}
+
+/* Undoes as much of start() as was done. */
+static void stop(struct service *service, struct sb_error *outcome)
+{
+    struct daemon *daemon = &service->daemon;
+    struct sb_error error;
+    listener_stop(service->control);
+    entry_remove(&service->socket);
+    for (unsigned i = 0; i < daemon->attached; i++)
+        record(outcome, detach(daemon, &daemon->attachments[i], &error), &error);
+    sb_server_stop(daemon->server);
+    if (daemon->volume)
+        record(outcome, sb_volume_close(daemon->volume, &error), &error);
+    entry_remove(&service->pid_file);
+    sb_store_close(daemon->store);
+    listener_free(service->control);
+    free(daemon->backing);
+
+    for (unsigned i = 0; i < daemon->closing; i++)
+        control_reply(daemon->closers[i], outcome->status, outcome);
+}
+
+static enum sb_status run(int argc, char **argv, struct sb_error *error)
+{
+    static struct service service = {
+        .daemon.lock = PTHREAD_MUTEX_INITIALIZER,
+        .daemon.switch_lock = PTHREAD_MUTEX_INITIALIZER,
+    };
+    SB_TRY(options_parse(&service.arguments, argc, argv, options, "sb-daemon", error));
+    if (program_explain(&service.arguments, usage, options))
+        return SB_OK;
+    SB_TRY(launch_examine(&service.launch, error));
+    SB_TRY(plan_daemon(&service.daemon, &service.open_options, &service.arguments,
+                       service.launch.sockets > 0, error));
+
+    error->status = start(&service, error);
+    if (error->status == SB_OK) {
+        serve(&service);
+        launch_stopping(&service.launch);
+    }
+    stop(&service, error);
+    return error->status;
+}
+
+int main(int argc, char **argv)
+{
+    return program_run("sb-daemon", SB_LOG_INFO, run, argc, argv);
+}

@@ -1,0 +1,155 @@
+#include "cmd/daemon/plan.h"
+
+#include <fcntl.h>
+#include <stdio.h>
+#include <string.h>
+
+#include "cmd/daemon/entries.h"
+#include "cmd/describe.h"
+#include "cmd/key.h"
+#include "cmd/paths.h"
+#include "cmd/units.h"
+#include "volume/admin.h"
+
+static enum sb_status parse_bump(unsigned *bump, const char *text, struct sb_error *error)
+{
+    uint64_t seconds;
+    if (!text)
+        *bump = SB_BUMP_DEFAULT;
+    else if (strcmp(text, "write") == 0)
+        *bump = SB_BUMP_WRITE;
+    else if (strcmp(text, "flush") == 0)
+        *bump = SB_BUMP_FLUSH;
+    else if (parse_number(text, &seconds) && seconds >= 1 && seconds <= SB_BUMP_MAX_SECONDS)
+        *bump = (unsigned)seconds;
+    else
+        return sb_fail(error, SB_USAGE, "--bump takes write, flush, or 1 to %d seconds, not '%s'",
+                       SB_BUMP_MAX_SECONDS, text);
+    return SB_OK;
+}
+
+static enum sb_status parse_attachment(struct attachment *attachment, const char *text,
+                                       struct sb_error *error)
+{
+    size_t length = strcspn(text, "=/");
+    attachment->path = text;
+    if (text[length] != '=')
+        return SB_OK;
+
+    char name[64];
+    snprintf(name, sizeof(name), "%.*s", (int)length, text);
+    attachment->path = text + length + 1;
+    return find_cipher(&attachment->region, name, error);
+}
+
+static enum sb_status plan_devices(struct daemon *daemon, const struct arguments *arguments,
+                                   struct sb_error *error)
+{
+    if (arguments->count - 1 > SB_MAX_EXPORTS)
+        return sb_fail(error, SB_USAGE, "at most %d devices can be attached", SB_MAX_EXPORTS);
+    for (int i = 1; i < arguments->count; i++) {
+        struct attachment *next = &daemon->attachments[daemon->attached++];
+        SB_TRY(parse_attachment(next, arguments->operands[i], error));
+        for (const struct attachment *other = daemon->attachments; other < next; other++)
+            if (other->region == next->region || same_path(other->path, next->path))
+                return sb_fail(error, SB_USAGE,
+                               "%s and %s: each device needs a region of its own, as in "
+                               "chacha8=/dev/nbd0",
+                               other->path, next->path);
+    }
+    for (unsigned i = 0; i < daemon->attached; i++)
+        SB_TRY(sb_device_check(daemon->attachments[i].path, error));
+    return SB_OK;
+}
+
+enum sb_status plan_daemon(struct daemon *daemon, struct sb_open_options *options,
+                           const struct arguments *arguments, bool activated,
+                           struct sb_error *error)
+{
+    const char *const *text = arguments->text;
+    if (arguments->count == 0)
+        return sb_fail(error, SB_USAGE, "which volume? See sb-daemon --help");
+    if (arguments->count == 1 && !text[OPT_SOCKET] && !activated)
+        return sb_fail(error, SB_USAGE, "nowhere to serve %s: give --socket PATH, or /dev/nbdN",
+                       arguments->operands[0]);
+    if (same_path(text[OPT_PID_FILE], text[OPT_KEY_FILE]))
+        return sb_fail(error, SB_USAGE, "--pid-file would overwrite the key file");
+
+    *options = (struct sb_open_options){
+        .counter = text[OPT_COUNTER],
+        .read_only = given(arguments, OPT_READ_ONLY),
+        .force = given(arguments, OPT_FORCE),
+        .verify = given(arguments, OPT_VERIFY),
+        .discard = given(arguments, OPT_DISCARD),
+        .forward = (unsigned)arguments->number[OPT_FORWARD],
+        .cache_bytes = (size_t)arguments->number[OPT_CACHE_SIZE],
+    };
+    SB_TRY(parse_bump(&options->bump, text[OPT_BUMP], error));
+    SB_TRY(key_check_options(arguments, error));
+    if (text[OPT_XTS_ENGINE])
+        SB_TRY(sb_engine_choose_xts(text[OPT_XTS_ENGINE], error));
+    SB_TRY(plan_devices(daemon, arguments, error));
+    if (text[OPT_PID_FILE])
+        SB_TRY(pid_file_check(text[OPT_PID_FILE], error));
+    return SB_OK;
+}
+
+enum sb_status plan_attachments(struct daemon *daemon, struct sb_error *error)
+{
+    unsigned disks = sb_volume_disks(daemon->volume);
+    unsigned taken = 0;
+    for (unsigned i = 0; i < daemon->attached; i++) {
+        struct attachment *attachment = &daemon->attachments[i];
+        while (attachment->region && attachment->export < disks &&
+               strcmp(daemon->exports[attachment->export].name, attachment->region->name) != 0)
+            attachment->export ++;
+        if (attachment->region && attachment->export == disks)
+            return sb_fail(error, SB_USAGE,
+                           "%s has no selective region named %s; sb-ctl dump lists its regions",
+                           daemon->backing, attachment->region->name);
+        /* Two devices would be two caches of one disk. */
+        if (taken & 1U << attachment->export)
+            return sb_fail(error, SB_USAGE, "the region %s can be attached only once",
+                           daemon->exports[attachment->export].name);
+        taken |= 1U << attachment->export;
+    }
+    return SB_OK;
+}
+
+static bool can_use(const char *path)
+{
+    return faccessat(AT_FDCWD, path, R_OK | W_OK, AT_EACCESS) == 0;
+}
+
+/* Of a TPM's spec, only its library knows which files it means. */
+static bool can_use_counter(const char *spec)
+{
+    return strcmp(spec, "none") == 0 || (strncmp(spec, "file:", 5) == 0 && can_use(spec + 5));
+}
+
+static bool can_use_remembered_counter(struct sb_store *store)
+{
+    struct sb_record_dump dumps[SB_RECORD_PLACES][SB_RECORD_COPIES];
+    struct sb_error ignored;
+    bool usable = sb_volume_dump_records(store, dumps, &ignored) == SB_OK;
+    for (unsigned place = 0; place < SB_RECORD_PLACES && usable; place++)
+        for (unsigned copy = 0; copy < SB_RECORD_COPIES; copy++)
+            usable &=
+                !dumps[place][copy].intact || can_use_counter(dumps[place][copy].summary.counter);
+    return usable;
+}
+
+bool plan_is_accessible(const struct daemon *daemon, const struct arguments *arguments)
+{
+    const char *const *text = arguments->text;
+    struct sb_error ignored;
+    for (unsigned i = 0; i < daemon->attached; i++)
+        if (!can_use(daemon->attachments[i].path))
+            return false;
+    if ((text[OPT_SOCKET] && socket_check(text[OPT_SOCKET], &ignored) != SB_OK) ||
+        (text[OPT_PID_FILE] && pid_file_check(text[OPT_PID_FILE], &ignored) != SB_OK) ||
+        !(sb_store_is_uri(daemon->backing) || can_use(daemon->backing)))
+        return false;
+    return text[OPT_COUNTER] ? can_use_counter(text[OPT_COUNTER])
+                             : can_use_remembered_counter(daemon->store);
+}

@@ -1,0 +1,15 @@
+/* Copying a source into a volume that is being formatted. */
+#pragma once
+
+#include "cmd/init/source.h"
+#include "volume/volume.h"
+
+struct fill {
+    struct source *source;
+    const char *destination;
+    const _Atomic int *interrupted; /* copying fails once this is not 0 */
+    uint64_t copied;                /* bytes that were not zeros */
+};
+
+/* For sb_format_options.fill, with a struct fill as its context. */
+enum sb_status fill_volume(void *context, struct sb_volume *volume, struct sb_error *error);

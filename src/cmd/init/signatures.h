@@ -1,0 +1,36 @@
+/* What a store already holds: a volume, a file system, a partition table, a RAID member. */
+#pragma once
+
+#include <stdint.h>
+
+#include "store/store.h"
+
+enum {
+    MAX_SIGNATURES = 64
+};
+
+struct signatures {
+    char found[128]; /* the first, in words; empty if there is none */
+    struct {
+        uint64_t offset;
+        size_t length;
+    } magics[MAX_SIGNATURES];
+    unsigned count;
+};
+
+enum sb_status signatures_find(struct signatures *signatures, struct sb_store *store,
+                               const char *backing, struct sb_error *error);
+
+/*
+ * A store that wipes the signatures just before its first write, so that a format which is
+ * refused, for its size or its counter, leaves the old content whole. It is never closed.
+ */
+struct wiping_store {
+    struct sb_store store;
+    struct sb_store *inner;
+    const struct signatures *signatures;
+    _Atomic bool wiped;
+};
+
+void wiping_store_init(struct wiping_store *wiping, struct sb_store *inner,
+                       const struct signatures *signatures);

@@ -1,0 +1,167 @@
+#include "cmd/init/source.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <inttypes.h>
+#include <libnbd.h>
+#include <signal.h>
+#include <string.h>
+
+#include "base/files.h"
+#include "base/util.h"
+#include "cmd/paths.h"
+#include "store/store.h"
+
+enum {
+    READ_BYTES = 1 << 20
+};
+
+static enum sb_status open_local(struct source *source, struct sb_error *error)
+{
+    struct stat status;
+    if (stat(source->name, &status) == 0 && !S_ISREG(status.st_mode) && !S_ISBLK(status.st_mode))
+        return sb_fail(error, SB_USAGE, "the source %s is neither a file nor a block device",
+                       source->name);
+
+    /* O_EXCL refuses a mounted device, whose copy would not be consistent. */
+    source->fd = open(source->name, O_RDONLY | O_EXCL | O_CLOEXEC);
+    if (source->fd < 0 && errno == EBUSY)
+        return sb_fail(error, SB_BUSY, "the source %s is in use; unmount it first", source->name);
+    off_t size = source->fd < 0 ? -1 : lseek(source->fd, 0, SEEK_END);
+    if (size < 0)
+        return sb_fail_errno(error, errno, "cannot open the source %s", source->name);
+    source->size = (uint64_t)size;
+    posix_fadvise(source->fd, 0, 0, POSIX_FADV_SEQUENTIAL);
+    return SB_OK;
+}
+
+static enum sb_status open_remote(struct source *source, struct sb_error *error)
+{
+    struct nbd_handle *nbd = source->nbd = nbd_create();
+    int64_t size = -1;
+    if (nbd && nbd_add_meta_context(nbd, LIBNBD_CONTEXT_BASE_ALLOCATION) == 0 &&
+        nbd_set_uri_allow_local_file(nbd, true) == 0 && nbd_connect_uri(nbd, source->name) == 0)
+        size = nbd_get_size(nbd);
+    if (size < 0)
+        return sb_fail(error, SB_IO, "cannot open the source %s: %s", source->name,
+                       nbd_get_error());
+    source->size = (uint64_t)size;
+
+    int64_t most = nbd_get_block_size(nbd, LIBNBD_SIZE_MAXIMUM);
+    if (most > 0 && most < READ_BYTES)
+        source->max_read = (size_t)most;
+    return SB_OK;
+}
+
+enum sb_status source_open(struct source *source, const char *name, struct sb_error *error)
+{
+    *source = (struct source){.name = name, .max_read = READ_BYTES, .fd = -1};
+    SB_TRY(sb_store_is_uri(name) ? open_remote(source, error) : open_local(source, error));
+    return source->size ? SB_OK : sb_fail(error, SB_USAGE, "the source %s is empty", name);
+}
+
+void source_close(struct source *source)
+{
+    if (source->nbd && nbd_aio_is_ready(source->nbd))
+        nbd_shutdown(source->nbd, 0);
+    if (source->nbd)
+        nbd_close(source->nbd);
+    sb_cleanup_close(&source->fd);
+    *source = (struct source){.fd = -1};
+}
+
+/* The kernel grants a write lease only on a file that nobody else, loop devices included, has. */
+static bool is_open_elsewhere(const char *path)
+{
+    struct stat status;
+    if (stat(path, &status) != 0 || !S_ISREG(status.st_mode))
+        return false;
+    signal(SIGIO, SIG_IGN);
+    SB_AUTO_CLOSE int fd = open(path, O_RDONLY | O_CLOEXEC);
+    return fd >= 0 && fcntl(fd, F_SETLEASE, F_WRLCK) != 0 && errno == EAGAIN;
+}
+
+enum sb_status source_check_apart(const struct source *source, const char *backing,
+                                  struct sb_error *error)
+{
+    if (strcmp(source->name, backing) == 0 || same_path(source->name, backing))
+        return sb_fail(error, SB_USAGE, "%s is the source itself; move into a new file or device",
+                       backing);
+
+    /* A mapping or an NBD server may be showing the very file that is to be overwritten. */
+    struct stat status;
+    bool indirect = source->nbd || (fstat(source->fd, &status) == 0 && S_ISBLK(status.st_mode));
+    if (indirect && is_open_elsewhere(backing))
+        return sb_fail(error, SB_BUSY,
+                       "%s is in use, perhaps behind the source; move into a new file or device",
+                       backing);
+    return SB_OK;
+}
+
+struct extent {
+    uint64_t length;
+    bool zero;
+};
+
+static int take_first(void *context, const char *kind, uint64_t offset, uint32_t *entries,
+                      size_t count, int *error)
+{
+    (void)offset;
+    (void)error;
+    if (count >= 2 && strcmp(kind, LIBNBD_CONTEXT_BASE_ALLOCATION) == 0)
+        *(struct extent *)context = (struct extent){entries[0], entries[1] & LIBNBD_STATE_ZERO};
+    return 0;
+}
+
+/* What starts at `offset`. Whatever cannot be told is data. */
+static struct extent extent_at(const struct source *source, uint64_t offset)
+{
+    const struct extent rest = {source->size - offset, false};
+    struct extent extent = {0};
+    if (source->nbd) {
+        nbd_extent_callback callback = {.callback = take_first, .user_data = &extent};
+        if (nbd_can_meta_context(source->nbd, LIBNBD_CONTEXT_BASE_ALLOCATION) != 1 ||
+            nbd_block_status(source->nbd, SB_MIN(rest.length, SB_GIB), offset, callback,
+                             LIBNBD_CMD_FLAG_REQ_ONE) != 0)
+            return rest;
+    } else {
+        off_t data = lseek(source->fd, (off_t)offset, SEEK_DATA);
+        if (data < 0)
+            return (struct extent){rest.length, errno == ENXIO};
+        extent = (struct extent){(uint64_t)data - offset, true};
+    }
+    extent.length = SB_MIN(extent.length, rest.length);
+    return extent.length ? extent : (struct extent){1, false};
+}
+
+uint64_t source_skip_holes(struct source *source, uint64_t offset)
+{
+    uint64_t at = offset;
+    while (at < source->size && at >= source->data_end) {
+        struct extent extent = extent_at(source, at);
+        if (extent.zero)
+            at += extent.length;
+        else
+            source->data_end = at + extent.length;
+    }
+    return at < source->size ? at / SOURCE_ALIGNMENT * SOURCE_ALIGNMENT : source->size;
+}
+
+enum sb_status source_read(struct source *source, void *buffer, size_t length, uint64_t offset,
+                           struct sb_error *error)
+{
+    if (!source->nbd) {
+        int rc = sb_pread_all(source->fd, buffer, length, offset);
+        return rc ? sb_fail_errno(error, rc == -EBADMSG ? EIO : rc,
+                                  "cannot read the source %s at byte %" PRIu64, source->name,
+                                  offset)
+                  : SB_OK;
+    }
+    for (size_t done = 0, part; done < length; done += part) {
+        part = SB_MIN(length - done, source->max_read);
+        if (nbd_pread(source->nbd, (char *)buffer + done, part, offset + done, 0) != 0)
+            return sb_fail(error, SB_IO, "cannot read the source %s at byte %" PRIu64 ": %s",
+                           source->name, offset + done, nbd_get_error());
+    }
+    return SB_OK;
+}

@@ -1,0 +1,90 @@
+/* The command line. One table describes every option, for the parser and for --help alike. */
+#pragma once
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+#include "base/error.h"
+
+enum option_id {
+    OPT_END,
+    OPT_KEY_FILE,
+    OPT_KEYFILE_OFFSET,
+    OPT_KEYFILE_SIZE,
+    OPT_KEY_SLOT,
+    OPT_TEST_PASSPHRASE,
+    OPT_CREDENTIAL,
+    OPT_ASK_PASSWORD,
+    OPT_NEW_KEY_FILE,
+    OPT_NEW_KEYFILE_OFFSET,
+    OPT_NEW_KEYFILE_SIZE,
+    OPT_ITER_TIME,
+    OPT_PBKDF_MEMORY,
+    OPT_PBKDF_ITERATIONS,
+    OPT_COUNTER,
+    OPT_COUNTER_KEY,
+    OPT_TAKE_SLOT,
+    OPT_KEEP_OLD,
+    OPT_BUMP,
+    OPT_SIZE,
+    OPT_PREALLOCATE,
+    OPT_FROM,
+    OPT_CIPHER,
+    OPT_STRATEGY,
+    OPT_ALLOW_CIPHER,
+    OPT_FORWARD,
+    OPT_XTS_ENGINE,
+    OPT_BENCHMARK,
+    OPT_SOCKET,
+    OPT_READ_ONLY,
+    OPT_VERIFY,
+    OPT_DISCARD,
+    OPT_CACHE_SIZE,
+    OPT_BACKGROUND,
+    OPT_PID_FILE,
+    OPT_FILE,
+    OPT_FORCE,
+    OPT_JSON,
+    OPT_HELP,
+    OPT_VERSION,
+    OPT_COUNT,
+};
+
+/* A command's list of these ends with OPT_END. --help and --version need not be on it. */
+struct option_use {
+    enum option_id id;
+    const char *help; /* NULL: the table's */
+};
+
+#define USE(option)                                                                                \
+    {                                                                                              \
+        option, NULL                                                                               \
+    }
+#define KEY_OPTIONS USE(OPT_KEY_FILE), USE(OPT_KEYFILE_OFFSET), USE(OPT_KEYFILE_SIZE)
+#define COST_OPTIONS USE(OPT_ITER_TIME), USE(OPT_PBKDF_MEMORY), USE(OPT_PBKDF_ITERATIONS)
+
+struct arguments {
+    const char *text[OPT_COUNT]; /* NULL if not given; "" for an option that takes no value */
+    uint64_t number[OPT_COUNT];  /* of an option that takes one number or size; else 0 */
+    char **operands;
+    int count;
+};
+
+/* Parses `argv`, moving the operands to its front. `command` is for the messages. */
+enum sb_status options_parse(struct arguments *arguments, int argc, char **argv,
+                             const struct option_use *uses, const char *command,
+                             struct sb_error *error);
+
+bool options_include(const struct option_use *uses, enum option_id id);
+
+/* Prints the "Options:" part of --help. */
+void options_print(const struct option_use *uses);
+
+/* Without the dashes. */
+const char *option_name(enum option_id id);
+
+static inline bool given(const struct arguments *arguments, enum option_id id)
+{
+    return arguments->text[id] != NULL;
+}
