@@ -32,4 +32,5 @@ struct sb_export {
     uint64_t size;
     bool read_only;
     bool flush_every_write; /* treat every change as if it had FUA */
+    bool single_connection; /* do not invite a client to open more */
 };

@@ -114,7 +114,9 @@ static const struct sb_export *find(const struct sb_catalog *catalog, struct str
 
 uint16_t sb_transmission_flags(const struct sb_terms *terms)
 {
-    unsigned flags = NBD_FLAG_HAS_FLAGS | NBD_FLAG_SEND_FLUSH | NBD_FLAG_CAN_MULTI_CONN;
+    unsigned flags = NBD_FLAG_HAS_FLAGS | NBD_FLAG_SEND_FLUSH;
+    if (!terms->export->single_connection)
+        flags |= NBD_FLAG_CAN_MULTI_CONN;
     if (terms->structured)
         flags |= NBD_FLAG_SEND_DF;
     if (terms->export->read_only)
