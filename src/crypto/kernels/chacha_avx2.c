@@ -4,7 +4,10 @@
 #include "crypto/words.h"
 
 #define KERNEL sb_chacha_avx2
-enum { LANES = 8, GROUPS = 2 };
+enum {
+    LANES = 8,
+    GROUPS = 2
+};
 typedef uint32_t vec __attribute__((vector_size(4 * LANES)));
 
 /* AVX2 has no rotation, but one by whole bytes is a shuffle. */
@@ -27,16 +30,16 @@ SB_INLINE void transpose(vec x[LANES])
 {
     __m256i a[LANES];
     __m256i b[LANES];
-    SB_UNROLLED_FOR(i, 4) {
+    SB_UNROLLED_FOR (i, 4) {
         a[2 * i] = _mm256_unpacklo_epi32((__m256i)x[2 * i], (__m256i)x[2 * i + 1]);
         a[2 * i + 1] = _mm256_unpackhi_epi32((__m256i)x[2 * i], (__m256i)x[2 * i + 1]);
     }
-    SB_UNROLLED_FOR(i, 4) {
+    SB_UNROLLED_FOR (i, 4) {
         size_t from = i / 2 * 4 + i % 2;
         b[2 * i] = _mm256_unpacklo_epi64(a[from], a[from + 2]);
         b[2 * i + 1] = _mm256_unpackhi_epi64(a[from], a[from + 2]);
     }
-    SB_UNROLLED_FOR(i, 4) {
+    SB_UNROLLED_FOR (i, 4) {
         x[i] = (vec)_mm256_permute2x128_si256(b[i], b[i + 4], 0x20);
         x[i + 4] = (vec)_mm256_permute2x128_si256(b[i], b[i + 4], 0x31);
     }

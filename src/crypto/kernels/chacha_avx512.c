@@ -4,7 +4,10 @@
 #include "crypto/words.h"
 
 #define KERNEL sb_chacha_avx512
-enum { LANES = 16, GROUPS = 2 };
+enum {
+    LANES = 16,
+    GROUPS = 2
+};
 typedef uint32_t vec __attribute__((vector_size(4 * LANES)));
 
 SB_INLINE vec rotl(vec words, int bits)
@@ -22,16 +25,16 @@ SB_INLINE void transpose(vec x[LANES])
 {
     __m512i a[LANES];
     __m512i b[LANES];
-    SB_UNROLLED_FOR(i, 8) {
+    SB_UNROLLED_FOR (i, 8) {
         a[2 * i] = _mm512_unpacklo_epi32((__m512i)x[2 * i], (__m512i)x[2 * i + 1]);
         a[2 * i + 1] = _mm512_unpackhi_epi32((__m512i)x[2 * i], (__m512i)x[2 * i + 1]);
     }
-    SB_UNROLLED_FOR(i, 8) {
+    SB_UNROLLED_FOR (i, 8) {
         size_t from = i / 2 * 4 + i % 2;
         b[2 * i] = _mm512_unpacklo_epi64(a[from], a[from + 2]);
         b[2 * i + 1] = _mm512_unpackhi_epi64(a[from], a[from + 2]);
     }
-    SB_UNROLLED_FOR(i, 4) {
+    SB_UNROLLED_FOR (i, 4) {
         __m512i even0 = _mm512_shuffle_i32x4(b[i], b[i + 4], 0x88);
         __m512i odd0 = _mm512_shuffle_i32x4(b[i], b[i + 4], 0xDD);
         __m512i even1 = _mm512_shuffle_i32x4(b[i + 8], b[i + 12], 0x88);

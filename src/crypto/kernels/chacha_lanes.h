@@ -13,9 +13,12 @@
 #include "crypto/kernels/kernels.h"
 #include "crypto/words.h"
 
-enum { SLOT_BITS = 0xFE3F };
+enum {
+    SLOT_BITS = 0xFE3F
+};
 
-static const uint32_t lane_numbers[SB_BATCH] = {0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15};
+static const uint32_t lane_numbers[SB_BATCH] = {0, 1, 2,  3,  4,  5,  6,  7,
+                                                8, 9, 10, 11, 12, 13, 14, 15};
 
 SB_INLINE vec load(const void *bytes)
 {
@@ -32,7 +35,7 @@ SB_INLINE vec splat(uint32_t word)
 SB_INLINE vec little_endian(vec words)
 {
 #if __BYTE_ORDER__ == __ORDER_BIG_ENDIAN__
-    SB_UNROLLED_FOR(lane, LANES)
+    SB_UNROLLED_FOR (lane, LANES)
         words[lane] = htole32(words[lane]);
 #endif
     return words;
@@ -41,7 +44,7 @@ SB_INLINE vec little_endian(vec words)
 /* One add, XOR and rotate of the quarter round, in all four columns or diagonals. */
 SB_INLINE void step(vec x[SB_STATE_WORDS], size_t slant, size_t row, int bits)
 {
-    SB_UNROLLED_FOR(i, 4) {
+    SB_UNROLLED_FOR (i, 4) {
         vec *sum = &x[4 * row + (i + slant * row) % 4];
         vec *addend = &x[4 * (row + 1) + (i + slant * (row + 1)) % 4];
         vec *mixed = &x[4 * (3 - row) + (i + slant * (3 - row)) % 4];
@@ -62,9 +65,9 @@ SB_INLINE void one_round(vec x[SB_STATE_WORDS], size_t slant)
 /* Turns lanes into blocks, and writes them out, XORed with `in` if there is one. */
 SB_INLINE void emit(uint8_t *out, const uint8_t *in, vec x[SB_STATE_WORDS])
 {
-    SB_UNROLLED_FOR(part, SB_STATE_WORDS / LANES) {
+    SB_UNROLLED_FOR (part, SB_STATE_WORDS / LANES) {
         transpose(x + part * LANES);
-        SB_UNROLLED_FOR(block, LANES) {
+        SB_UNROLLED_FOR (block, LANES) {
             size_t at = block * SB_BLOCK_BYTES + part * sizeof(vec);
             vec bytes = little_endian(x[part * LANES + block]);
             if (in)
@@ -79,19 +82,19 @@ SB_INLINE void blocks(uint8_t *out, const uint8_t *in, const uint32_t *state, un
                       size_t groups, size_t counted, size_t first)
 {
     vec x[GROUPS][SB_STATE_WORDS];
-    SB_UNROLLED_FOR(group, groups) {
-        SB_UNROLLED_FOR(i, SB_STATE_WORDS)
+    SB_UNROLLED_FOR (group, groups) {
+        SB_UNROLLED_FOR (i, SB_STATE_WORDS)
             x[group][i] = splat(state[i]);
         x[group][counted] += load(lane_numbers) + (uint32_t)(first + group * LANES);
     }
     for (unsigned round = 0; round < rounds; round += 2) {
-        SB_UNROLLED_FOR(group, groups)
-one_round(x[group], 0);
-        SB_UNROLLED_FOR(group, groups)
-one_round(x[group], 1);
+        SB_UNROLLED_FOR (group, groups)
+            one_round(x[group], 0);
+        SB_UNROLLED_FOR (group, groups)
+            one_round(x[group], 1);
     }
-    SB_UNROLLED_FOR(group, groups) {
-        SB_UNROLLED_FOR(i, SB_STATE_WORDS)
+    SB_UNROLLED_FOR (group, groups) {
+        SB_UNROLLED_FOR (i, SB_STATE_WORDS)
             x[group][i] += state[i];
         x[group][counted] += load(lane_numbers) + (uint32_t)(first + group * LANES);
         size_t at = (first + group * LANES) * SB_BLOCK_BYTES;
@@ -99,7 +102,8 @@ one_round(x[group], 1);
     }
 }
 
-static __attribute__((nonnull)) void xor_flake(uint8_t *out, const uint8_t *in, const uint32_t *state, unsigned rounds)
+static __attribute__((nonnull)) void xor_flake(uint8_t *out, const uint8_t *in,
+                                               const uint32_t *state, unsigned rounds)
 {
     for (size_t first = 0; first < SB_FLAKE_BYTES / SB_BLOCK_BYTES; first += (size_t)GROUPS * LANES)
         blocks(out, in, state, rounds, GROUPS, SB_COUNTER_WORD, first);
@@ -131,7 +135,7 @@ SB_INLINE vec stop_hash(const vec *x, uint32_t round, vec hash, vec *slots, size
 
 SB_INLINE void start_walks(vec x[SB_STATE_WORDS], const struct sb_walks *walks, size_t first)
 {
-    SB_UNROLLED_FOR(i, SB_STATE_WORDS)
+    SB_UNROLLED_FOR (i, SB_STATE_WORDS)
         x[i] = splat(walks->state[i]);
     x[3] += load(walks->peppers + first);
     x[SB_COUNTER_WORD] = load(walks->counters + first);
@@ -162,7 +166,7 @@ SB_INLINE unsigned walk_lanes(struct sb_walks *walks, size_t first, vec *sums)
         found |= ends & (walks->sealing ? hash : splat(round));
         ended |= lanes_set(ends);
         if (sums) {
-            SB_UNROLLED_FOR(i, SB_STATE_WORDS)
+            SB_UNROLLED_FOR (i, SB_STATE_WORDS)
                 sums[i] += x[i] & ends;
         }
     }

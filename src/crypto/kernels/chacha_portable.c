@@ -4,7 +4,10 @@
 #ifndef KERNEL
 #define KERNEL sb_chacha_portable
 #endif
-enum { LANES = 4, GROUPS = 1 };
+enum {
+    LANES = 4,
+    GROUPS = 1
+};
 typedef uint32_t vec __attribute__((vector_size(4 * LANES)));
 typedef uint16_t halves __attribute__((vector_size(4 * LANES)));
 
@@ -29,9 +32,9 @@ SB_INLINE unsigned lanes_set(vec words)
 
 SB_INLINE void transpose(vec x[LANES])
 {
-    SB_UNROLLED_FOR(pass, 2) {
+    SB_UNROLLED_FOR (pass, 2) {
         const vec old[LANES] = {x[0], x[1], x[2], x[3]};
-        SB_UNROLLED_FOR(i, 2) {
+        SB_UNROLLED_FOR (i, 2) {
             x[2 * i] = SHUFFLE(old[i], old[i + 2], 0, 4, 1, 5);
             x[2 * i + 1] = SHUFFLE(old[i], old[i + 2], 2, 6, 3, 7);
         }

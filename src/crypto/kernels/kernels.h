@@ -38,7 +38,8 @@ struct sb_chacha_kernel {
     void (*xor_flake)(uint8_t *out, const uint8_t *in, const uint32_t *state, unsigned rounds);
     /* SB_BATCH ChaCha20 blocks: that of `state`, and those with the next first nonce words. */
     void (*first_blocks)(uint8_t *out, const uint32_t *state);
-    /* Returns a bit for each walk that found its end. XORs their keystream, unless `out` is NULL. */
+    /* Returns a bit for each walk that found its end. XORs their keystream, unless `out` is NULL.
+     */
     unsigned (*walk)(struct sb_walks *walks, uint8_t *out, const uint8_t *in);
 };
 
@@ -62,5 +63,6 @@ const struct sb_kernels *sb_kernels(void);
  */
 bool sb_kernels_choose(unsigned n);
 
-extern const struct sb_chacha_kernel sb_chacha_avx512, sb_chacha_avx2, sb_chacha_neon, sb_chacha_portable;
+extern const struct sb_chacha_kernel sb_chacha_avx512, sb_chacha_avx2, sb_chacha_neon,
+    sb_chacha_portable;
 sb_poly1305_kernel sb_poly1305_ifma, sb_poly1305_avx2;

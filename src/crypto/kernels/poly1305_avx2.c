@@ -4,7 +4,12 @@
 #include "crypto/words.h"
 
 #define KERNEL sb_poly1305_avx2
-enum { LANES = 4, LIMBS = 5, LIMB_BITS = 26, WRAP = 5 };
+enum {
+    LANES = 4,
+    LIMBS = 5,
+    LIMB_BITS = 26,
+    WRAP = 5
+};
 typedef uint64_t vec __attribute__((vector_size(8 * LANES)));
 
 static const vec block_in_lane = {0, 2, 1, 3};
@@ -42,9 +47,9 @@ SB_INLINE void add_product(struct sum *sum, size_t limb, vec a, vec b)
 SB_INLINE void reduce(vec *limbs, const struct sum *sum)
 {
     static const size_t order[] = {0, 3, 1, 4, 2, 0, 3};
-    SB_UNROLLED_FOR(i, LIMBS)
+    SB_UNROLLED_FOR (i, LIMBS)
         limbs[i] = sum->limbs[i];
-    SB_UNROLLED_FOR(step, sizeof(order) / sizeof(order[0])) {
+    SB_UNROLLED_FOR (step, sizeof(order) / sizeof(order[0])) {
         size_t i = order[step];
         vec carry = limbs[i] >> LIMB_BITS;
         limbs[i] &= (UINT64_C(1) << LIMB_BITS) - 1;

@@ -4,7 +4,12 @@
 #include "crypto/words.h"
 
 #define KERNEL sb_poly1305_ifma
-enum { LANES = 8, LIMBS = 3, LIMB_BITS = 44, WRAP = 20 };
+enum {
+    LANES = 8,
+    LIMBS = 3,
+    LIMB_BITS = 44,
+    WRAP = 20
+};
 typedef uint64_t vec __attribute__((vector_size(8 * LANES)));
 
 static const vec block_in_lane = {0, 4, 1, 5, 2, 6, 3, 7};

@@ -29,7 +29,7 @@ struct number {
 SB_INLINE struct number split(vec low, vec high, uint64_t bit_128)
 {
     struct number number;
-    SB_UNROLLED_FOR(i, LIMBS) {
+    SB_UNROLLED_FOR (i, LIMBS) {
         size_t at = i * LIMB_BITS;
         vec bits = at < 64 ? low >> at % 64 : high >> at % 64;
         if (at < 64 && at + LIMB_BITS > 64)
@@ -53,9 +53,10 @@ SB_INLINE struct number message(const uint8_t *blocks)
 /* Schoolbook multiplication. What overflows the top limb comes back at the bottom, times WRAP. */
 SB_INLINE void multiply_add(struct sum *sum, struct number a, struct number b)
 {
-    SB_UNROLLED_FOR(i, LIMBS) {
-        SB_UNROLLED_FOR(j, LIMBS)
-            add_product(sum, (i + j) % LIMBS, a.limbs[i], i + j < LIMBS ? b.limbs[j] : b.limbs[j] * WRAP);
+    SB_UNROLLED_FOR (i, LIMBS) {
+        SB_UNROLLED_FOR (j, LIMBS)
+            add_product(sum, (i + j) % LIMBS, a.limbs[i],
+                        i + j < LIMBS ? b.limbs[j] : b.limbs[j] * WRAP);
     }
 }
 
@@ -71,7 +72,7 @@ SB_INLINE struct number multiply(struct number a, struct number b)
 /* Multiplies the chosen lanes. */
 SB_INLINE struct number multiply_where(vec chosen, struct number a, struct number b)
 {
-    SB_UNROLLED_FOR(i, LIMBS)
+    SB_UNROLLED_FOR (i, LIMBS)
         b.limbs[i] = (b.limbs[i] & chosen) | (~chosen & (uint64_t)(i == 0));
     return multiply(a, b);
 }
@@ -80,8 +81,8 @@ SB_INLINE struct number multiply_where(vec chosen, struct number a, struct numbe
 SB_INLINE void finish(uint8_t *tag, struct number h, const uint8_t *pad)
 {
     uint64_t limbs[LIMBS] = {0};
-    SB_UNROLLED_FOR(i, LIMBS) {
-        SB_UNROLLED_FOR(lane, LANES)
+    SB_UNROLLED_FOR (i, LIMBS) {
+        SB_UNROLLED_FOR (lane, LANES)
             limbs[i] += h.limbs[i][lane];
     }
     limbs[0] += 5 * (limbs[LIMBS - 1] >> TOP_BITS);
@@ -89,12 +90,12 @@ SB_INLINE void finish(uint8_t *tag, struct number h, const uint8_t *pad)
 
     /* It is now under twice the prime, and has reached the prime if adding 5 makes 2^130. */
     uint64_t reached = 5;
-    SB_UNROLLED_FOR(i, LIMBS)
+    SB_UNROLLED_FOR (i, LIMBS)
         reached = (reached + limbs[i]) >> (i < LIMBS - 1 ? LIMB_BITS : TOP_BITS);
     limbs[0] += 5 * reached;
 
     __uint128_t total = (__uint128_t)sb_get_le64(pad + 8) << 64 | sb_get_le64(pad);
-    SB_UNROLLED_FOR(i, LIMBS)
+    SB_UNROLLED_FOR (i, LIMBS)
         total += (__uint128_t)limbs[i] << i * LIMB_BITS;
     sb_put_le64(tag, (uint64_t)total);
     sb_put_le64(tag + 8, (uint64_t)(total >> 64));
@@ -110,28 +111,28 @@ void KERNEL(uint8_t *tag, const uint8_t *key, const uint8_t *flake)
     const vec later = LANES - 1 - block_in_lane;
     struct number power = multiply(r, r);
     struct number weights = multiply_where(-(later & 1), power, r);
-    SB_UNROLLED_FOR(bit, (size_t)__builtin_ctz(LANES) - 1) {
+    SB_UNROLLED_FOR (bit, (size_t)__builtin_ctz(LANES) - 1) {
         weights = multiply_where(-(later >> (bit + 1) & 1), weights, power);
         power = multiply(power, power);
     }
 
     /* strides[i] is r to the power of the blocks in i + 1 vectors. */
     struct number strides[STRIDE] = {power};
-    SB_UNROLLED_FOR(i, STRIDE - 1)
+    SB_UNROLLED_FOR (i, STRIDE - 1)
         strides[i + 1] = multiply(strides[i / 2], strides[(i + 1) / 2]);
 
     struct number h = {0};
     for (size_t at = 0; at < SB_FLAKE_BYTES; at += (size_t)STRIDE * VECTOR_BYTES) {
         const uint8_t *last = flake + at + (size_t)(STRIDE - 1) * VECTOR_BYTES;
         struct sum sum = sum_of(message(last).limbs);
-        SB_UNROLLED_FOR(i, STRIDE - 1)
+        SB_UNROLLED_FOR (i, STRIDE - 1)
             multiply_add(&sum, message(last - (i + 1) * VECTOR_BYTES), strides[i]);
         multiply_add(&sum, h, strides[STRIDE - 1]);
         reduce(h.limbs, &sum);
     }
 
     struct number lengths = split(zero, zero + SB_FLAKE_BYTES, 1);
-    SB_UNROLLED_FOR(i, LIMBS)
+    SB_UNROLLED_FOR (i, LIMBS)
         lengths.limbs[i] &= (vec){UINT64_MAX};
     struct sum sum = sum_of(multiply(lengths, r).limbs);
     multiply_add(&sum, h, weights);
