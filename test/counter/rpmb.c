@@ -163,8 +163,8 @@ static void a_read_is_fresh_or_fails(void **state)
     (void)state;
     struct sb_counter *counter = must_open(FIRST, SB_COUNTER_CREATE);
     must_bump(counter, FIRST, 0, 1);
-    const enum rpmb_fault faults[] = {RPMB_REPLAY, RPMB_ALL_ZEROS, RPMB_FORGE, RPMB_WRONG_BLOCK,
-                                      RPMB_REJECT_ADDRESS};
+    const enum rpmb_fault faults[] = {RPMB_REPLAY,      RPMB_ALL_ZEROS,  RPMB_FORGE,
+                                      RPMB_WRONG_BLOCK, RPMB_WRONG_TYPE, RPMB_REJECT_ADDRESS};
     for (size_t i = 0; i < SB_COUNT_OF(faults); i++) {
         rpmb_sim_fail(faults[i], 0, UINT_MAX);
         assert_int_equal(try_read(counter), SB_UNREACHABLE);

@@ -161,6 +161,9 @@ static int suffer(enum rpmb_fault fault, struct frame request, struct frame *res
     case RPMB_WRONG_BLOCK:
         request.address[1] += type == READ;
         break;
+    case RPMB_WRONG_TYPE:
+        sb_put_be16(request.type, type == READ ? READ_COUNTER : type);
+        break;
     case RPMB_SECOND_WRITER:
         device.blocks[RPMB_SIM_BLOCKS - 1][0]++;
         device.write_counter += device.write_counter < UINT32_MAX;

@@ -33,6 +33,7 @@ enum rpmb_fault {
     RPMB_ALL_ZEROS,     /* dropped, and answered with zeros */
     RPMB_FORGE,         /* dropped, and answered as a device with another key would */
     RPMB_WRONG_BLOCK,   /* a read is redirected to the next address */
+    RPMB_WRONG_TYPE,    /* a read is turned into a read of the write counter */
     RPMB_SECOND_WRITER, /* somebody who takes no locks writes the last block first */
     RPMB_REJECT_ADDRESS,
     RPMB_FAULTS,
