@@ -1,0 +1,71 @@
+/*
+ * For the guest test: nbd-ram-device netlink|ioctl|read-only DEVICE
+ * attaches 16 MiB of memory, prints "ready", and serves until SIGTERM or a disconnect from outside.
+ * SIGUSR1 stalls the store, or ends the stall. SIGHUP is a SIGTERM that a mount makes it refuse.
+ */
+#include <poll.h>
+#include <signal.h>
+#include <stdio.h>
+#include <string.h>
+#include <sys/signalfd.h>
+
+#include "base/util.h"
+#include "nbd/device.h"
+#include "nbd/ram.h"
+
+static void serve(struct sb_device *device, struct ram *ram, int signal_fd)
+{
+    struct pollfd fds[] = {{.fd = signal_fd, .events = POLLIN},
+                           {.fd = sb_device_hangup_fd(device)}};
+    struct signalfd_siginfo info;
+    struct sb_error error;
+    while (poll(fds, 2, -1) > 0 && !fds[1].revents && read(signal_fd, &info, sizeof(info)) > 0) {
+        if (info.ssi_signo == SIGUSR1) {
+            RAM_SET(ram, stalled, !ram->stalled);
+            puts(ram->stalled ? "stalled" : "resumed");
+        } else if (info.ssi_signo == SIGTERM || sb_device_check_unused(device, &error) == SB_OK) {
+            return;
+        } else {
+            puts(error.message);
+        }
+    }
+}
+
+static enum sb_status run(const char *mode, const char *path, struct sb_error *error)
+{
+    sigset_t signals;
+    sigemptyset(&signals);
+    sigaddset(&signals, SIGTERM);
+    sigaddset(&signals, SIGHUP);
+    sigaddset(&signals, SIGUSR1);
+    sigprocmask(SIG_BLOCK, &signals, NULL);
+
+    static struct ram ram;
+    struct sb_export export = ram_open(&ram, "ram", 16 * SB_MIB);
+    export.read_only = strcmp(mode, "read-only") == 0;
+    enum sb_attach_method method = strcmp(mode, "ioctl") == 0 ? SB_ATTACH_IOCTL : SB_ATTACH_ANY;
+    struct sb_server *server = NULL;
+    struct sb_device *device = NULL;
+    SB_TRY(sb_server_start(&server, &export, 1, error));
+    SB_TRY(sb_device_attach(&device, path, server, 0, method, error));
+    puts("ready");
+
+    serve(device, &ram, signalfd(-1, &signals, 0));
+    SB_TRY(sb_device_detach(device, error));
+    sb_server_stop(server);
+    if (memmem(ram.bytes, ram.size, "a marker", 8))
+        puts("found a marker");
+    return SB_OK;
+}
+
+int main(int argc, char **argv)
+{
+    struct sb_error error;
+    setlinebuf(stdout);
+    if (argc != 3)
+        return SB_USAGE;
+    enum sb_status status = run(argv[1], argv[2], &error);
+    if (status != SB_OK)
+        puts(error.message);
+    return (int)status;
+}
