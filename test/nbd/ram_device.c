@@ -40,6 +40,8 @@ static enum sb_status run(const char *mode, const char *path, struct sb_error *e
     sigaddset(&signals, SIGUSR1);
     sigprocmask(SIG_BLOCK, &signals, NULL);
 
+    SB_TRY(sb_device_check(path, error));
+
     static struct ram ram;
     struct sb_export export = ram_open(&ram, "ram", 16 * SB_MIB);
     export.read_only = strcmp(mode, "read-only") == 0;

@@ -1,0 +1,161 @@
+#!/bin/bash
+# The life of /dev/nbdN, attached by netlink and by ioctls, over a disk in memory.
+. test/guest/lib.sh
+
+declare -A server
+
+# start MODE N
+start() {
+	rm -f "log$2"
+	nbd-ram-device "$1" "/dev/nbd$2" >"log$2" &
+	server[$2]=$!
+	eventually test -s "log$2"
+	said "$2" ready || fail "$(cat "log$2")"
+}
+
+said() {
+	grep -q "$2" "log$1"
+}
+
+# finish SIGNAL N
+finish() {
+	kill "-$1" "${server[$2]}"
+	wait "${server[$2]}" || fail "$(cat "log$2")"
+}
+
+# refused STATUS WORDS COMMAND...
+refused() {
+	exits "$1" "${@:3}" >refusal
+	grep -q "$2" refusal || fail "$(cat refusal)"
+}
+
+is_gone() {
+	[[ ! -e /sys/block/nbd$1/pid && $(<"/sys/block/nbd$1/size") == 0 ]]
+}
+
+is_waiting() {
+	local reads writes
+	read -r reads writes <"/sys/block/nbd$1/inflight"
+	((reads + writes > 0))
+}
+
+put() {
+	dd if=data of="/dev/nbd$1" bs=1M oflag=direct conv=fsync status=none
+}
+
+holds_data() {
+	dd if="/dev/nbd$1" bs=1M count=2 iflag=direct status=none | cmp - data
+}
+
+warden_of() {
+	cat "/proc/${server[$1]}/task/"*/children
+}
+
+serves_and_detaches() {
+	start "$1" 0
+	[[ $(blockdev --getsize64 --getss --getro /dev/nbd0 | xargs) == "16777216 4096 0" ]]
+	[[ $(</sys/block/nbd0/queue/max_sectors_kb) == 1024 ]]
+	[[ $(</sys/block/nbd0/queue/write_cache) == "write back" ]]
+	if [[ $1 == netlink ]]; then grep -q strongbox /sys/block/nbd0/backend; fi
+	put 0
+	refused 5 'is in use' nbd-ram-device "$1" /dev/nbd0
+	holds_data 0
+	blkdiscard -f /dev/nbd0 2>/dev/null
+	cmp -n 2M /dev/nbd0 /dev/zero
+	finish HUP 0
+	is_gone 0
+}
+
+syncs_what_is_still_mounted() {
+	start "$1" 0
+	mkfs.ext4 -q /dev/nbd0
+	mount /dev/nbd0 /mnt
+	kill -HUP "${server[0]}"
+	eventually said 0 'unmount first'
+	echo 'a marker' >/mnt/file
+	finish TERM 0
+	said 0 'found a marker'
+	refused 5 'unmount first' nbd-ram-device "$1" /dev/nbd0
+	umount /mnt
+	is_gone 0
+}
+
+notices_a_disconnect() {
+	start "$1" 0
+	nbd-client -d /dev/nbd0
+	wait "${server[0]}"
+	is_gone 0
+}
+
+# survives_a_kill MODE [with-warden]: with a request in flight, under a mount.
+survives_a_kill() {
+	start "$1" 0
+	mkfs.ext4 -q /dev/nbd0
+	mount /dev/nbd0 /mnt
+	kill -USR1 "${server[0]}"
+	eventually said 0 stalled
+	dd if=data of=/mnt/file conv=fsync status=none 2>/dev/null &
+	local writer=$!
+	eventually is_waiting 0
+	# shellcheck disable=SC2046
+	kill -KILL ${2:+$(warden_of 0)} "${server[0]}"
+	exits 137 wait "${server[0]}" 2>/dev/null
+	[[ -n ${2-} ]] || eventually test ! -e "/proc/$writer/exe"
+	refused 5 'unmount first' nbd-ram-device "$1" /dev/nbd0
+	exits 1 wait "$writer"
+	umount /mnt
+	start "$1" 0
+	put 0
+	finish TERM 0
+}
+
+refused 4 'modprobe nbd' nbd-ram-device netlink /dev/nbd0
+modprobe -a nbd ext4
+noise 2M data
+refused 4 'nbds_max=100' nbd-ram-device netlink /dev/nbd99
+refused 2 'run as root' setpriv --bounding-set -sys_admin nbd-ram-device netlink /dev/nbd0
+
+# Four devices wait out the kernel's 30 s timeout while the other cases run.
+start netlink 1
+start ioctl 2
+start netlink 3
+start ioctl 4
+kill -USR1 "${server[1]}" "${server[2]}"
+kill -STOP "${server[3]}" "${server[4]}"
+eventually said 1 stalled
+eventually said 2 stalled
+waiters=()
+for n in 1 2 3 4; do
+	dd if=/dev/nbd$n of=/dev/null bs=4k count=1 iflag=direct status=none &
+	waiters+=($!)
+	eventually is_waiting $n
+	put $n & # too large for the socket's buffer, so this one may wait to be sent
+	waiters+=($!)
+done
+sleep 45 &
+stall=$!
+
+for mode in netlink ioctl; do
+	serves_and_detaches $mode
+	syncs_what_is_still_mounted $mode
+	notices_a_disconnect $mode
+	survives_a_kill $mode
+	survives_a_kill $mode with-warden
+done
+
+start read-only 0
+[[ $(blockdev --getro /dev/nbd0) == 1 ]]
+exits 1 put 0 2>/dev/null
+finish TERM 0
+
+wait $stall
+kill -USR1 "${server[1]}" "${server[2]}"
+kill -CONT "${server[3]}" "${server[4]}"
+for waiter in "${waiters[@]}"; do
+	wait "$waiter"
+done
+for n in 1 2 3 4; do
+	holds_data $n
+	finish TERM $n
+	is_gone $n
+done
