@@ -1,6 +1,7 @@
 /* What an owner does to a volume that no client is using. */
 #pragma once
 
+#include "volume/layout.h"
 #include "volume/volume.h"
 
 enum sb_damage {
@@ -103,6 +104,3 @@ enum sb_status
 sb_volume_dump_records(struct sb_store *store,
                        struct sb_record_dump dumps[SB_RECORD_PLACES][SB_RECORD_COPIES],
                        struct sb_error *error);
-
-/* Where a copy of the header is on the store. */
-uint64_t sb_header_offset(unsigned copy);

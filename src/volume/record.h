@@ -1,0 +1,75 @@
+/* The commit record and the finished mark: their bytes, and their places on the store. */
+#pragma once
+
+#include "volume/admin.h"
+#include "volume/layout.h"
+
+enum {
+    SB_RECORD_MAX_BYTES = 3 * SB_BLOCK_BYTES
+};
+
+struct sb_region {
+    uint64_t first_nugget;
+    uint64_t size; /* in bytes */
+    uint8_t cipher;
+    bool destroyed;
+    uint8_t wrapped_key[SB_WRAPPED_BYTES];
+    uint64_t flakes[SB_CIPHER_COUNT]; /* how many each cipher holds */
+};
+
+struct sb_record {
+    uint8_t uuid[SB_UUID_BYTES];
+    uint64_t version;
+    struct sb_counter_value base;
+    uint64_t nuggets;
+    uint8_t strategy;
+    uint8_t active;
+    bool converting;
+    unsigned regions;
+    struct sb_region region[SB_MAX_REGIONS];
+    uint8_t roots[SB_ROOTS * SB_PAGE_RECORD];
+    uint32_t spare_slots[SB_MAX_SPARES];
+    bool has_device_key;
+    uint8_t wrapped_device_key[SB_WRAPPED_BYTES];
+    char counter[SB_COUNTER_ADDRESS_MAX];
+    uint8_t hash[SB_HASH_BYTES]; /* set by encoding and decoding */
+};
+
+/* Returns the length, a multiple of the block size. */
+size_t sb_record_encode(uint8_t bytes[static SB_RECORD_MAX_BYTES], struct sb_record *record,
+                        const uint8_t master[static SB_KEY_BYTES]);
+
+/*
+ * Returns 0, -EBADMSG if the checksum or the MAC is wrong, or -ENOTSUP if they hold but a field is
+ * out of bounds. With `master` NULL the MAC is not checked.
+ */
+int sb_record_decode(struct sb_record *record, const uint8_t *bytes, size_t available,
+                     const uint8_t *master);
+
+/* Reads and decodes one copy. Any other errno than those above is the store's. */
+int sb_record_read(struct sb_record *record, struct sb_store *store, unsigned place, unsigned copy,
+                   const uint8_t *master);
+
+void sb_record_summarise(struct sb_summary *summary, const struct sb_record *record);
+
+/* The block that says: the commit with this hash has finished. */
+void sb_mark_encode(uint8_t block[static SB_BLOCK_BYTES], const uint8_t hash[static SB_HASH_BYTES],
+                    const uint8_t master[static SB_KEY_BYTES]);
+
+static inline uint64_t sb_region_first_flake(const struct sb_region *region)
+{
+    return region->first_nugget * SB_NUGGET_FLAKES;
+}
+
+static inline uint64_t sb_region_flakes(const struct sb_region *region)
+{
+    return region->size / SB_FLAKE_BYTES;
+}
+
+static inline uint64_t sb_region_nuggets(const struct sb_region *region)
+{
+    return sb_div_up(region->size, SB_NUGGET_BYTES);
+}
+
+/* The region that a flake of the volume belongs to. */
+unsigned sb_region_of(const struct sb_record *record, uint64_t flake);
