@@ -1,0 +1,241 @@
+#include "volume/convert.h"
+
+#include <errno.h>
+#include <inttypes.h>
+
+#include "base/clock.h"
+#include "base/log.h"
+#include "volume/change.h"
+#include "volume/state.h"
+
+enum {
+    LULL_MS = 20,        /* without I/O, after which touched nuggets are converted */
+    MAX_DELAY_MS = 2000, /* after which they are anyway */
+};
+
+static const struct sb_region *the_region(const struct sb_volume *volume)
+{
+    return &volume->record.region[0];
+}
+
+static uint64_t flakes_to_convert(const struct sb_region *region)
+{
+    uint64_t flakes = 0;
+    for (unsigned cipher = 0; cipher < SB_CIPHER_COUNT; cipher++)
+        flakes += cipher == region->cipher ? 0 : region->flakes[cipher];
+    return flakes;
+}
+
+void sb_convert_restart(struct sb_volume *volume)
+{
+    struct sb_converter *converter = &volume->converter;
+    converter->mixed = !volume->read_only && flakes_to_convert(the_region(volume)) > 0;
+    converter->queued = 0;
+    converter->sweep = 0;
+    converter->switches++;
+    memset(converter->seen, 0, sizeof(converter->seen));
+}
+
+struct recipher {
+    struct sb_change change;
+    unsigned flakes;
+};
+
+/* A flake that cannot be read stays as it is. */
+static int prepare_recipher(struct sb_volume *volume, struct sb_work *work,
+                            struct sb_change *change)
+{
+    struct recipher *recipher = SB_CONTAINER_OF(change, struct recipher, change);
+    struct sb_span *span = work->spans;
+    for (unsigned i = 0; i < span->count; i++) {
+        const struct sb_flake *record = &span->flakes[i].record;
+        span->flakes[i].chosen =
+            sb_holds_data(record) && record->cipher != the_region(volume)->cipher;
+    }
+
+    sb_unlock(volume);
+    int rc = sb_span_fetch(volume, work, span, work->buffer, true);
+    sb_lock(volume);
+    if (rc)
+        sb_span_report(volume, span);
+
+    recipher->flakes = 0;
+    for (unsigned i = 0; i < span->count; i++) {
+        span->flakes[i].chosen &= span->flakes[i].error == 0;
+        recipher->flakes += span->flakes[i].chosen;
+    }
+    change->plaintext = recipher->flakes ? work->buffer : NULL;
+    return 0;
+}
+
+/* Converts the next written leaf in [*flake, end), and steps past it. */
+static int convert_leaf(struct sb_volume *volume, uint64_t *flake, uint64_t end)
+{
+    struct sb_work *work = sb_work_take(volume);
+    sb_seek_written(volume, work, 1, flake, end);
+    sb_work_return(volume, work);
+    if (*flake == end)
+        return 0;
+
+    unsigned count = sb_leaf_part(volume, *flake, end - *flake);
+    struct recipher recipher = {.change = {1, *flake, count, true, .prepare = prepare_recipher}};
+    int rc = sb_change_apply(volume, &recipher.change);
+    *flake += count;
+    volume->statistics.converted_flakes += rc ? 0 : recipher.flakes;
+    volume->converter.mixed = flakes_to_convert(the_region(volume)) > 0;
+    return rc == -EBADMSG ? 0 : rc; /* A damaged leaf is logged, and is for repair. */
+}
+
+static void convert_oldest(struct sb_volume *volume)
+{
+    struct sb_converter *converter = &volume->converter;
+    uint64_t nugget = converter->queue[converter->head].nugget;
+    converter->head = (converter->head + 1) % SB_CONVERT_QUEUE;
+    converter->queued--;
+
+    uint64_t flake = nugget * SB_NUGGET_FLAKES;
+    uint64_t end = SB_MIN(flake + SB_NUGGET_FLAKES, sb_region_flakes(the_region(volume)));
+    int rc = 0;
+    while (converter->mixed && flake < end && rc == 0)
+        rc = convert_leaf(volume, &flake, end);
+    if (rc)
+        converter->seen[nugget % SB_CONVERT_QUEUE] = 0; /* The next touch tries again. */
+}
+
+void sb_convert_drain(struct sb_volume *volume)
+{
+    while (volume->converter.queued > 0)
+        convert_oldest(volume);
+}
+
+void sb_convert_touch(struct sb_volume *volume, uint64_t length, uint64_t offset, bool is_read)
+{
+    struct sb_converter *converter = &volume->converter;
+    if (!converter->mixed || length == 0 || !sb_is_writable(volume))
+        return;
+
+    uint64_t end = sb_div_up(offset + length, SB_NUGGET_BYTES) + (is_read ? converter->forward : 0);
+    end = SB_MIN(end, volume->record.nuggets);
+    converter->last_touch = sb_now_ms();
+    for (uint64_t nugget = offset / SB_NUGGET_BYTES; nugget < end; nugget++) {
+        if (converter->seen[nugget % SB_CONVERT_QUEUE] == nugget + 1)
+            continue;
+        while (converter->queued == SB_CONVERT_QUEUE)
+            convert_oldest(volume);
+        converter->seen[nugget % SB_CONVERT_QUEUE] = nugget + 1;
+        unsigned tail = (converter->head + converter->queued++) % SB_CONVERT_QUEUE;
+        converter->queue[tail].nugget = nugget;
+        converter->queue[tail].time = converter->last_touch;
+        if (converter->queued == 1)
+            pthread_cond_signal(&converter->wake);
+    }
+    if (!converter->has_thread)
+        sb_convert_drain(volume);
+}
+
+static bool sweep_is_done(const struct sb_volume *volume)
+{
+    return !volume->converter.mixed ||
+           volume->converter.sweep == sb_region_flakes(the_region(volume));
+}
+
+static int sweep_one_leaf(struct sb_volume *volume)
+{
+    struct sb_converter *converter = &volume->converter;
+    uint64_t switches = converter->switches;
+    uint64_t flake = converter->sweep;
+    int rc = convert_leaf(volume, &flake, sb_region_flakes(the_region(volume)));
+    if (rc == 0 && converter->switches == switches)
+        converter->sweep = SB_MAX(converter->sweep, flake);
+    return rc;
+}
+
+static void set_converting(struct sb_volume *volume, bool converting)
+{
+    volume->record.converting = converting;
+    volume->converter.sweep_is_stuck = false;
+    sb_commit_note_change(volume);
+}
+
+uint64_t sb_convert_step(struct sb_volume *volume)
+{
+    struct sb_converter *converter = &volume->converter;
+    if (volume->record.converting && converter->sweepers == 0 && !converter->sweep_is_stuck) {
+        int rc = 0;
+        if (sweep_is_done(volume))
+            set_converting(volume, false);
+        else
+            rc = sweep_one_leaf(volume);
+        converter->sweep_is_stuck = rc != 0;
+        if (rc)
+            sb_log(SB_LOG_WARNING, "%s: converting has stopped (%s); sb-ctl cipher convert resumes",
+                   volume->store->name, strerror(-rc));
+        return 0;
+    }
+
+    if (converter->queued == 0)
+        return UINT64_MAX;
+    uint64_t due = SB_MIN(converter->last_touch + LULL_MS,
+                          converter->queue[converter->head].time + MAX_DELAY_MS);
+    if (due > sb_now_ms())
+        return due;
+    convert_oldest(volume);
+    return 0;
+}
+
+static enum sb_status sweep(struct sb_volume *volume, const struct sb_progress *progress,
+                            struct sb_error *error)
+{
+    uint64_t total = flakes_to_convert(the_region(volume));
+    while (!sweep_is_done(volume)) {
+        int rc = sweep_one_leaf(volume);
+        if (rc)
+            return sb_fail_errno(error, rc, "cannot convert %s", volume->store->name);
+        if (!progress || !progress->report)
+            continue;
+
+        uint64_t left = flakes_to_convert(the_region(volume));
+        total = SB_MAX(total, left);
+        sb_unlock(volume);
+        bool go_on = progress->report(progress->context, (total - left) * SB_FLAKE_BYTES,
+                                      total * SB_FLAKE_BYTES);
+        sb_lock(volume);
+        if (!go_on)
+            return sb_fail(error, SB_IO,
+                           "converting %s was interrupted; it goes on while the "
+                           "volume is open",
+                           volume->store->name);
+    }
+    return SB_OK;
+}
+
+enum sb_status sb_volume_convert(struct sb_volume *volume, const struct sb_progress *progress,
+                                 struct sb_error *error)
+{
+    struct sb_converter *converter = &volume->converter;
+    SB_LOCKED(&volume->lock);
+    if (volume->record.strategy != SB_FORWARD)
+        return sb_fail(error, SB_USAGE, "%s is %s: each region keeps its cipher",
+                       volume->store->name, sb_strategy_name(volume->record.strategy));
+    SB_TRY(sb_need_writable(volume, error));
+
+    converter->sweepers++;
+    converter->sweep = 0;
+    set_converting(volume, true);
+    enum sb_status status = sb_commit_and_bump(volume, error);
+    if (status == SB_OK)
+        status = sweep(volume, progress, error);
+    converter->sweepers--;
+    pthread_cond_signal(&converter->wake);
+    SB_TRY(status);
+
+    uint64_t left = flakes_to_convert(the_region(volume));
+    set_converting(volume, false);
+    SB_TRY(sb_commit_and_bump(volume, error));
+    if (left)
+        return sb_fail(error, SB_INTEGRITY,
+                       "%" PRIu64 " bytes of %s are damaged, and were not converted; see sb-ctl "
+                       "verify",
+                       left * SB_FLAKE_BYTES, volume->store->name);
+    return SB_OK;
+}

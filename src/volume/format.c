@@ -1,0 +1,224 @@
+/* Making a volume. */
+#include <inttypes.h>
+
+#include "volume/anchor.h"
+#include "volume/header_codec.h"
+#include "volume/life.h"
+#include "volume/state.h"
+#include "volume/strategy.h"
+
+static uint64_t size_of(const struct sb_format_options *options, unsigned region)
+{
+    return options->sizes[options->strategy == SB_SELECTIVE ? region : 0];
+}
+
+static enum sb_status check_regions(const struct sb_format_options *options, struct sb_error *error)
+{
+    uint64_t nuggets = 0;
+    for (unsigned i = 0; i < options->regions; i++) {
+        if (!options->ciphers[i])
+            return sb_fail(error, SB_USAGE, "region %u has no cipher", i);
+        for (unsigned j = 0; j < i; j++)
+            if (options->ciphers[j] == options->ciphers[i])
+                return sb_fail(error, SB_USAGE, "the cipher %s is listed twice",
+                               options->ciphers[i]->name);
+        if ((size_of(options, i) == 0) != (size_of(options, 0) == 0))
+            return sb_fail(error, SB_USAGE, "give a size for every region, or for none");
+        nuggets += sb_div_up(size_of(options, i), SB_NUGGET_BYTES);
+    }
+    if (nuggets > SB_MAX_VOLUME_BYTES / SB_NUGGET_BYTES)
+        return sb_fail(error, SB_USAGE, "a volume is at most 1 PiB, all regions together");
+    return SB_OK;
+}
+
+enum sb_status sb_format_check(const struct sb_format_options *options, struct sb_error *error)
+{
+    const char *strategy = sb_strategy_name(options->strategy);
+    if (!strategy)
+        return sb_fail(error, SB_USAGE, "there is no such strategy");
+    if (options->strategy == SB_FORWARD && options->regions != 1)
+        return sb_fail(error, SB_USAGE,
+                       "a forward volume takes one cipher; for several, use --strategy selective "
+                       "or mirrored");
+    if (options->strategy != SB_FORWARD &&
+        (options->regions < 2 || options->regions > SB_MAX_REGIONS))
+        return sb_fail(error, SB_USAGE,
+                       "a %s volume takes 2 to %d ciphers, as in --cipher chacha8,chacha20",
+                       strategy, SB_MAX_REGIONS);
+    SB_TRY(check_regions(options, error));
+    return options->counter.spec && !options->open_counter
+               ? sb_counter_check_spec(options->counter.spec, error)
+               : SB_OK;
+}
+
+static bool is_wide(const struct sb_format_options *options)
+{
+    bool wide = options->wide;
+    for (unsigned i = 0; i < options->regions; i++)
+        wide |= options->ciphers[i]->expanded;
+    return wide;
+}
+
+/* Lays out the regions and the spares of the first commit record. */
+static enum sb_status plan(struct sb_record *record, struct sb_layout *layout,
+                           const struct sb_store *store, const struct sb_format_options *options,
+                           struct sb_error *error)
+{
+    bool wide = is_wide(options);
+    uint64_t fit = SB_MIN(sb_layout_fit(wide, store->size), SB_MAX_VOLUME_BYTES / SB_NUGGET_BYTES);
+    *record =
+        (struct sb_record){.strategy = (uint8_t)options->strategy, .regions = options->regions};
+    for (unsigned i = 0; i < options->regions; i++) {
+        struct sb_region *region = &record->region[i];
+        region->first_nugget = record->nuggets;
+        region->cipher = (uint8_t)options->ciphers[i]->id;
+        region->size = size_of(options, i)
+                           ? sb_div_up(size_of(options, i), SB_FLAKE_BYTES) * SB_FLAKE_BYTES
+                           : fit / options->regions * SB_NUGGET_BYTES;
+        record->nuggets += sb_region_nuggets(region);
+    }
+
+    uint64_t nuggets = SB_MAX(record->nuggets, options->regions);
+    *layout = sb_layout_choose(wide, nuggets);
+    uint64_t needed = sb_layout_store_bytes(layout, nuggets);
+    if (record->nuggets == 0 || (needed > store->size && !store->extendable))
+        return sb_fail(error, SB_USAGE,
+                       "%s has %" PRIu64 " bytes, and this volume needs %" PRIu64 "; %s",
+                       store->name, store->size, needed,
+                       store->extendable ? "give its size with --size"
+                       : record->nuggets ? "give a smaller --size, or none to fill it"
+                                         : "use a larger one");
+    for (unsigned i = 0; i < layout->spares; i++)
+        record->spare_slots[i] = i;
+    return SB_OK;
+}
+
+/*
+ * A header comes and goes by its magic, and nothing else changes in that write. It then differs in
+ * one sector only, so no cut can leave a header that looks damaged.
+ */
+static enum sb_status put_without_magic(struct sb_store *store, struct sb_header_block block,
+                                        unsigned copy, struct sb_error *error)
+{
+    memset(block.bytes, 0, SB_HEADER_MAGIC_BYTES);
+    return sb_header_put(store, &block, copy, error);
+}
+
+static enum sb_status clear_front(struct sb_volume *volume, struct sb_error *error)
+{
+    struct sb_store *store = volume->store;
+    for (unsigned copy = 0; copy < SB_HEADER_COPIES; copy++) {
+        struct sb_header_block block;
+        if (sb_header_fetch(&block, store, copy) != 0 || sb_header_recognise(&block))
+            SB_TRY(put_without_magic(store, block, copy, error));
+    }
+
+    /* Written, not left sparse: commit records must never need space that is not there. */
+    uint8_t *zeros = volume->workshop.committer->buffer;
+    size_t step = (size_t)volume->layout.leaf_flakes * SB_FLAKE_BYTES;
+    memset(zeros, 0, step);
+    int rc = 0;
+    for (uint64_t offset = 0; offset < SB_FRONT_BYTES && rc == 0; offset += step)
+        rc = sb_store_write(store, zeros, step, offset);
+    if (rc == 0)
+        rc = store->ops->barrier(store);
+    return rc ? sb_fail_errno(error, rc, "cannot write to %s", store->name) : SB_OK;
+}
+
+static enum sb_status publish(struct sb_volume *volume, bool *published, struct sb_error *error)
+{
+    const struct sb_header_block *block = &volume->secrets->keyring.block;
+    for (unsigned copy = 0; copy < SB_HEADER_COPIES; copy++)
+        SB_TRY(put_without_magic(volume->store, *block, copy, error));
+    *published = true; /* perhaps, even if the next write fails */
+    for (unsigned copy = 0; copy < SB_HEADER_COPIES; copy++)
+        SB_TRY(sb_header_put(volume->store, block, copy, error));
+    return SB_OK;
+}
+
+static enum sb_status fill_and_commit(struct sb_volume *volume,
+                                      const struct sb_format_options *options,
+                                      struct sb_error *error)
+{
+    volume->settler.blind = false;
+    volume->commit.last_place = 1;
+    if (options->fill) {
+        /* Until there is a header, a bump would protect nothing. */
+        volume->bump = SB_BUMP_MAX_SECONDS;
+        SB_TRY(options->fill(options->context, volume, error));
+        volume->bump = volume->counter->default_bump;
+    }
+    SB_LOCKED(&volume->lock);
+    return sb_overwrite_old_records(volume, error);
+}
+
+/* Whatever may be refused comes before the first write. */
+static enum sb_status make(struct sb_volume *volume, struct sb_record *record,
+                           const struct sb_format_options *options,
+                           const struct sb_open_options *open, bool *published,
+                           struct sb_error *error)
+{
+    struct sb_store *store = volume->store;
+    memcpy(record->uuid, volume->secrets->keyring.header.uuid, SB_UUID_BYTES);
+    for (unsigned i = 0; i < record->regions; i++)
+        sb_region_new_key(volume, record, i);
+    SB_TRY(sb_volume_open_counter(volume, &volume->counter, record, &options->counter,
+                                  SB_COUNTER_CREATE, open, error));
+    if (!volume->counter->absent)
+        SB_TRY(volume->counter->ops->read(volume->counter, &volume->commit.anchor, error));
+    SB_TRY(sb_volume_assume(volume, record, error));
+    SB_TRY(sb_volume_equip(volume, open, error));
+
+    uint64_t needed = sb_layout_store_bytes(&volume->layout, record->nuggets);
+    int rc = store->ops->extend(store, needed, options->preallocate);
+    if (rc)
+        return sb_fail_errno(error, rc, "cannot make %s %" PRIu64 " bytes long", store->name,
+                             needed);
+
+    SB_TRY(clear_front(volume, error));
+    SB_TRY(fill_and_commit(volume, options, error));
+    return publish(volume, published, error);
+}
+
+/* Frees the counter of a volume that never came to be, unless it still holds what it held. */
+static void abandon_counter(struct sb_volume *volume)
+{
+    struct sb_counter *counter = volume->counter;
+    struct sb_counter_value value;
+    struct sb_error ignored;
+    if (counter && !counter->absent && counter->ops->read(counter, &value, &ignored) == SB_OK &&
+        (sb_is_zero(&value, sizeof(value)) || sb_anchor_is_authentic(&value, sb_master(volume))))
+        counter->ops->release(counter, &ignored);
+}
+
+enum sb_status sb_volume_format(struct sb_store *store, const struct sb_format_options *options,
+                                struct sb_volume_info *made, struct sb_error *error)
+{
+    struct sb_record record;
+    struct sb_layout layout;
+    struct sb_keyring *keyring;
+    SB_TRY(sb_format_check(options, error));
+    SB_TRY(plan(&record, &layout, store, options, error));
+    SB_TRY(sb_keyring_new(&keyring, layout.record_bytes, layout.spares, error));
+
+    const struct sb_open_options open = {.no_threads = true, .open_counter = options->open_counter};
+    struct sb_volume *volume = NULL;
+    int slot = options->slot;
+    enum sb_status status =
+        sb_keyring_set_slot(keyring, &slot, &options->passphrase, &options->cost, error);
+    if (status == SB_OK) {
+        sb_keyring_encode(keyring);
+        status = sb_volume_new(&volume, store, keyring, &open, error);
+    }
+    sb_keyring_free(keyring);
+    SB_TRY(status);
+
+    bool published = false;
+    status = make(volume, &record, options, &open, &published, error);
+    if (status == SB_OK && made)
+        sb_volume_describe(volume, made);
+    if (status != SB_OK && !published)
+        abandon_counter(volume);
+    sb_volume_free(volume);
+    return status;
+}

@@ -1,0 +1,144 @@
+/* Opening and closing. */
+#include <inttypes.h>
+
+#include "base/log.h"
+#include "volume/anchor.h"
+#include "volume/keeper.h"
+#include "volume/life.h"
+#include "volume/patrol.h"
+#include "volume/recover.h"
+#include "volume/state.h"
+#include "volume/strategy.h"
+
+static enum sb_status check_options(const struct sb_open_options *options, struct sb_error *error)
+{
+    if (options->bump > SB_BUMP_FLUSH)
+        return sb_fail(error, SB_USAGE, "the bump mode is out of range");
+    if (options->forward > SB_MAX_FORWARD)
+        return sb_fail(error, SB_USAGE, "--forward is at most %d", SB_MAX_FORWARD);
+    return SB_OK;
+}
+
+static enum sb_status verify_first(struct sb_volume *volume, const struct sb_progress *progress,
+                                   struct sb_error *error)
+{
+    struct sb_findings findings;
+    SB_TRY(sb_volume_verify(volume, progress, &findings, error));
+    SB_AUTO_FREE struct sb_bad_range *ranges = findings.ranges;
+    if (findings.count > 0)
+        return sb_fail(error, SB_INTEGRITY,
+                       "%" PRIu64 " bytes of %s are bad, the first at offset %" PRIu64
+                       "; sb-ctl verify lists them",
+                       findings.bad_bytes, volume->store->name, ranges[0].offset);
+    if (findings.damaged_copies > 0)
+        sb_log(SB_LOG_WARNING,
+               "%s: %" PRIu64 " second copies are damaged, but no data; run sb-ctl repair",
+               volume->store->name, findings.damaged_copies);
+    return SB_OK;
+}
+
+/*
+ * Rule 2: the commit that we follow may have been cut off with its bump on the way. Repeat that
+ * bump before any later record, or it could still land and name a record that is gone.
+ */
+static enum sb_status catch_up(struct sb_volume *volume, struct sb_error *error)
+{
+    struct sb_commit *commit = &volume->commit;
+    struct sb_counter_value name;
+    sb_anchor_name(&name, &commit->last, sb_master(volume));
+    if (sb_equal(&name, &commit->anchor, sizeof(name)))
+        return SB_OK;
+    SB_TRY(sb_counter_bump(volume->counter, &commit->anchor, &name, error));
+    commit->anchor = name;
+    volume->statistics.bumps++;
+    return SB_OK;
+}
+
+/* The first commit and its bump shut out every other history. */
+static enum sb_status take_over(struct sb_volume *volume, const struct sb_verdict *verdict,
+                                struct sb_error *error)
+{
+    struct sb_commit *commit = &volume->commit;
+    const char *name = volume->store->name;
+    if (volume->counter->writes_left == 0)
+        return sb_fail(error, SB_UNREACHABLE,
+                       "the counter %s is worn out; open %s with --read-only, or bind another with "
+                       "sb-ctl counter set",
+                       volume->counter->address, name);
+
+    uint64_t counter_version = sb_anchor_version(&verdict->value, volume->record.uuid);
+    commit->anchor = verdict->value;
+    commit->highest_version = SB_MAX(commit->highest_version, counter_version);
+    if (verdict->standing == SB_STANDING_CURRENT)
+        SB_TRY(catch_up(volume, error));
+    if (sb_standing_is_rollback(verdict->standing)) {
+        sb_log(SB_LOG_WARNING,
+               "%s: accepting version %" PRIu64 ", though the counter is at version %" PRIu64, name,
+               commit->last.version, counter_version);
+        memcpy(volume->record.counter, volume->counter->address, sizeof(volume->record.counter));
+    }
+
+    SB_LOCKED(&volume->lock);
+    /* A panic that was cut short may have left a destroyed key in some copy of the record. */
+    SB_TRY(volume->record.region[0].destroyed ? sb_overwrite_old_records(volume, error)
+                                              : sb_commit_and_bump(volume, error));
+    SB_TRY(sb_heal_headers(volume, error));
+    sb_settle_find_parked(volume); /* If that fails, it says so, and writers try again. */
+    return sb_need_writable(volume, error);
+}
+
+static enum sb_status open_volume(struct sb_volume *volume, const struct sb_open_options *options,
+                                  struct sb_error *error)
+{
+    struct sb_survey survey;
+    SB_TRY(sb_recover_settle_store(volume->store, error));
+    SB_TRY(sb_recover_survey(&survey, volume->store, sb_master(volume), error));
+    sb_follow_headers(volume);
+
+    struct sb_verdict verdict = {.standing = SB_STANDING_NONE};
+    if (!(options->read_only && options->force))
+        SB_TRY(sb_recover_consult(volume, &survey, options,
+                                  options->read_only ? SB_COUNTER_READ : SB_COUNTER_WRITE,
+                                  &volume->counter, &verdict, error));
+    if (verdict.refusal.status != SB_OK &&
+        !(options->force && sb_standing_is_rollback(verdict.standing)))
+        return sb_recover_refuse(&survey, &verdict, volume->store->name, error);
+
+    SB_TRY(sb_recover_choose(volume, &survey, &verdict, options->force, error));
+    SB_TRY(sb_volume_equip(volume, options, error));
+    if (options->verify)
+        SB_TRY(verify_first(volume, &options->progress, error));
+    if (!options->read_only)
+        SB_TRY(take_over(volume, &verdict, error));
+    return sb_keeper_start(volume, error);
+}
+
+enum sb_status sb_volume_open(struct sb_volume **volume, struct sb_store *store,
+                              const struct sb_keyring *keyring,
+                              const struct sb_open_options *options, struct sb_error *error)
+{
+    *volume = NULL;
+    SB_TRY(check_options(options, error));
+    SB_TRY(sb_volume_new(volume, store, keyring, options, error));
+    enum sb_status status = open_volume(*volume, options, error);
+    if (status != SB_OK) {
+        sb_volume_free(*volume);
+        *volume = NULL;
+    }
+    return status;
+}
+
+enum sb_status sb_volume_close(struct sb_volume *volume, struct sb_error *error)
+{
+    enum sb_status status = SB_OK;
+    sb_keeper_stop(volume);
+    if (!volume->read_only) {
+        SB_LOCKED(&volume->lock);
+        /* The clients' data first: converting can wait for another day, or fail for space. */
+        if (volume->converter.queued > 0 && sb_commit_changes(volume) == 0)
+            sb_convert_drain(volume);
+        status = sb_commit_and_bump(volume, error);
+    }
+    sb_volume_free(volume);
+    return status;
+}

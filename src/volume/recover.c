@@ -1,0 +1,254 @@
+#include "volume/recover.h"
+
+#include <errno.h>
+#include <inttypes.h>
+
+#include "base/log.h"
+#include "volume/anchor.h"
+#include "volume/life.h"
+#include "volume/page.h"
+#include "volume/state.h"
+
+enum sb_status sb_recover_settle_store(struct sb_store *store, struct sb_error *error)
+{
+    int rc = store->ops->barrier(store);
+    if (rc == 0)
+        rc = store->ops->drop_cache(store);
+    return rc ? sb_fail_errno(error, rc, "cannot flush %s", store->name) : SB_OK;
+}
+
+static void add_candidate(struct sb_survey *survey, const struct sb_record *record, unsigned place)
+{
+    for (unsigned i = 0; i < survey->count; i++)
+        if (memcmp(survey->found[i].record.hash, record->hash, SB_HASH_BYTES) == 0)
+            return;
+    unsigned at = survey->count++;
+    for (; at > 0 && survey->found[at - 1].record.version < record->version; at--)
+        survey->found[at] = survey->found[at - 1];
+    survey->found[at].record = *record;
+    survey->found[at].place = place;
+}
+
+enum sb_status sb_recover_survey(struct sb_survey *survey, struct sb_store *store,
+                                 const uint8_t *master, struct sb_error *error)
+{
+    survey->count = 0;
+    survey->incomplete = false;
+    for (unsigned place = 0; place < SB_RECORD_PLACES; place++) {
+        /* A finished commit is in both copies of its place, so one whole copy speaks for both. */
+        bool whole = false;
+        bool unread = false;
+        for (unsigned copy = 0; copy < SB_RECORD_COPIES; copy++) {
+            struct sb_record record;
+            int rc = sb_record_read(&record, store, place, copy, master);
+            if (rc == -ENOTSUP && master)
+                return sb_fail(error, SB_IO,
+                               "the commit record of %s is too new; upgrade StrongBox",
+                               store->name);
+            if (rc == 0)
+                add_candidate(survey, &record, place);
+            whole |= rc == 0;
+            unread |= rc != 0 && rc != -EBADMSG && rc != -ENOTSUP;
+        }
+        survey->incomplete |= unread && !whole;
+    }
+
+    if (survey->count > 0)
+        return SB_OK;
+    if (survey->incomplete)
+        return sb_fail(error, SB_IO, "cannot read the commit records of %s%s", store->name,
+                       store->size < SB_FRONT_BYTES ? ": it is cut short" : "");
+    return sb_fail(error, SB_INTEGRITY,
+                   "%s has no authentic commit record: it was damaged or tampered with; restore "
+                   "it from a backup",
+                   store->name);
+}
+
+static bool has_no_counter(const struct sb_record *record)
+{
+    return strcmp(record->counter, "none") == 0;
+}
+
+static void judge(struct sb_verdict *verdict, const struct sb_volume *volume,
+                  const struct sb_survey *survey, const char *counter)
+{
+    const struct sb_record *newest = &survey->found[0].record;
+    verdict->standing = sb_anchor_judge(&verdict->value, newest, sb_master(volume));
+    for (unsigned i = 1; i < survey->count; i++)
+        if (sb_anchor_judge(&verdict->value, &survey->found[i].record, sb_master(volume)) ==
+            SB_STANDING_CURRENT)
+            verdict->standing = SB_STANDING_CURRENT;
+    sb_anchor_explain(verdict->standing, &verdict->value, newest, volume->store->name, counter,
+                      &verdict->refusal);
+}
+
+static void judge_none(struct sb_verdict *verdict, const struct sb_record *newest, const char *name,
+                       bool asked_for)
+{
+    verdict->standing = SB_STANDING_NONE;
+    if (!has_no_counter(newest))
+        sb_fail(&verdict->refusal, SB_ROLLBACK,
+                "%s, at version %" PRIu64 ", answers to the counter %s; leave out --counter none, "
+                "or unbind it with sb-ctl counter set --counter none",
+                name, newest->version, newest->counter);
+    else if (!asked_for)
+        sb_fail(&verdict->refusal, SB_UNREACHABLE,
+                "%s, at version %" PRIu64 ", has no counter, so it could be an old copy; open it "
+                "with --counter none, or bind one with sb-ctl counter set",
+                name, newest->version);
+}
+
+enum sb_status sb_recover_consult(struct sb_volume *volume, struct sb_survey *survey,
+                                  const struct sb_open_options *options, enum sb_counter_mode mode,
+                                  struct sb_counter **counter, struct sb_verdict *verdict,
+                                  struct sb_error *error)
+{
+    struct sb_record *newest = &survey->found[0].record;
+    struct sb_binding binding = {.spec = options->counter ? options->counter : newest->counter};
+    *verdict = (struct sb_verdict){.standing = SB_STANDING_UNREACHABLE};
+
+    struct sb_error why;
+    enum sb_status status =
+        sb_volume_open_counter(volume, counter, newest, &binding, mode, options, &why);
+    if (status == SB_OK && (*counter)->absent) {
+        judge_none(verdict, newest, volume->store->name, options->counter != NULL);
+        return SB_OK;
+    }
+    if (status == SB_OK)
+        status = (*counter)->ops->read(*counter, &verdict->value, &why);
+
+    if (status == SB_OK)
+        judge(verdict, volume, survey, (*counter)->address);
+    else if (status == SB_UNREACHABLE)
+        sb_fail(&verdict->refusal, status, "%s is at version %" PRIu64 ", but %s",
+                volume->store->name, newest->version, why.message);
+    else
+        return (*error = why).status;
+    return SB_OK;
+}
+
+static enum sb_status fail_incomplete(const char *name, struct sb_error *error)
+{
+    return sb_fail(
+        error, SB_IO,
+        "cannot read one of the commit records of %s; --read-only --force uses the other", name);
+}
+
+enum sb_status sb_recover_refuse(const struct sb_survey *survey, const struct sb_verdict *verdict,
+                                 const char *name, struct sb_error *error)
+{
+    return survey->incomplete ? fail_incomplete(name, error) : (*error = verdict->refusal).status;
+}
+
+struct journal_check {
+    struct sb_volume *volume;
+    struct sb_work *work;
+    const struct sb_record *record;
+};
+
+/* A read error outranks a mismatch: with one, nothing is known. */
+static int worse(int a, int b)
+{
+    return a == 0 || (a == -EBADMSG && b != 0) ? b : a;
+}
+
+static int check_journalled(void *context, const struct sb_visit *page)
+{
+    const struct journal_check *check = context;
+    const struct sb_layout *layout = &check->volume->layout;
+    int rc = worse(page->errors[0], page->errors[1]);
+    if (rc || page->level > 0)
+        return rc;
+
+    struct sb_span *span = check->work->spans;
+    sb_span_decode(span, layout, check->record, page->data, page->link.home,
+                   page->index * layout->leaf_flakes, layout->leaf_flakes);
+    if (check->record->region[span->region].destroyed)
+        return 0;
+    for (unsigned i = 0; i < span->count; i++)
+        span->flakes[i].chosen = span->flakes[i].record.journal;
+    sb_span_fetch(check->volume, check->work, span, check->work->buffer, false);
+    for (unsigned i = 0; i < span->count; i++)
+        rc = worse(rc, span->flakes[i].error);
+    return rc;
+}
+
+/* 0 if all that the commit wrote or moved is there, -EBADMSG if it is not. */
+static int check_journal(struct sb_volume *volume, const struct sb_record *record)
+{
+    struct journal_check check = {volume, volume->workshop.committer, record};
+    struct sb_walk walk = {record, SB_JOURNAL, 0, check_journalled, &check};
+    return sb_page_walk(volume, check.work, &walk);
+}
+
+static bool is_marked_finished(struct sb_volume *volume, const struct sb_record *record)
+{
+    uint8_t expected[SB_BLOCK_BYTES];
+    uint8_t *found = volume->workshop.committer->block;
+    sb_mark_encode(expected, record->hash, sb_master(volume));
+    return sb_load(volume, &(struct sb_io){found, SB_BLOCK_BYTES, SB_MARK_OFFSET}, 1) == 0 &&
+           sb_equal(found, expected, SB_BLOCK_BYTES);
+}
+
+static bool is_eligible(const struct sb_volume *volume, const struct sb_record *record,
+                        const struct sb_verdict *verdict)
+{
+    return verdict->standing != SB_STANDING_CURRENT ||
+           sb_anchor_judge(&verdict->value, record, sb_master(volume)) == SB_STANDING_CURRENT;
+}
+
+static enum sb_status assume(struct sb_volume *volume, const struct sb_candidate *candidate,
+                             bool rescue, struct sb_error *error)
+{
+    const struct sb_record *record = &candidate->record;
+    uint64_t needed = sb_layout_store_bytes(&volume->layout, record->nuggets);
+    if (volume->store->size < needed && !rescue)
+        return sb_fail(error, SB_IO,
+                       "%s is cut short: it has %" PRIu64 " of %" PRIu64 " bytes; --read-only "
+                       "--force reads what is left",
+                       volume->store->name, volume->store->size, needed);
+    SB_TRY(sb_volume_assume(volume, record, error));
+    volume->commit.last = *record;
+    volume->commit.last_place = candidate->place;
+    volume->commit.last_confirmed = false;
+    return SB_OK;
+}
+
+enum sb_status sb_recover_choose(struct sb_volume *volume, const struct sb_survey *survey,
+                                 const struct sb_verdict *verdict, bool force,
+                                 struct sb_error *error)
+{
+    struct sb_commit *commit = &volume->commit;
+    const char *name = volume->store->name;
+    bool rescue = force && volume->read_only;
+    if (survey->incomplete && !rescue)
+        return fail_incomplete(name, error);
+    commit->highest_version = survey->found[0].record.version;
+
+    const struct sb_candidate *newest = NULL;
+    for (const struct sb_candidate *at = survey->found; at < survey->found + survey->count; at++) {
+        if (!is_eligible(volume, &at->record, verdict))
+            continue;
+        newest = newest ? newest : at;
+        SB_TRY(assume(volume, at, rescue, error));
+        commit->last_confirmed = sb_anchor_names(&verdict->value, &at->record, sb_master(volume)) ||
+                                 is_marked_finished(volume, &at->record);
+        int rc = commit->last_confirmed ? 0 : check_journal(volume, &at->record);
+        if (rc == 0)
+            return SB_OK;
+        if (rc != -EBADMSG && rescue)
+            return SB_OK; /* It may well have finished, and reads check all that they return. */
+        if (rc != -EBADMSG)
+            return sb_fail_errno(error, rc, "cannot check the last commit of %s", name);
+        sb_log(SB_LOG_WARNING, "%s: commit %" PRIu64 " never finished; taking the one before", name,
+               at->record.version);
+    }
+
+    /* A cut leaves only one commit unfinished, so this is damage. */
+    if (!force || !newest)
+        return sb_fail(error, SB_INTEGRITY,
+                       "no commit of %s is whole: it was damaged or tampered with; --force opens "
+                       "the newest as it is, and sb-ctl verify then lists what is gone",
+                       name);
+    return assume(volume, newest, rescue, error);
+}

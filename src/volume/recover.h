@@ -1,0 +1,52 @@
+/* Finding the commit that a volume is at (Rules 3 and 4). Nothing here writes, or takes the lock.
+ */
+#pragma once
+
+#include "volume/record.h"
+
+struct sb_candidate {
+    struct sb_record record;
+    unsigned place;
+};
+
+/* The commit records on a store. */
+struct sb_survey {
+    unsigned count;
+    struct sb_candidate found[SB_RECORD_PLACES * SB_RECORD_COPIES]; /* newest first, each once */
+    bool incomplete; /* a place could not be read, and may hold a newer one */
+};
+
+/* Rule 3: makes the medium and what is read from it agree. */
+enum sb_status sb_recover_settle_store(struct sb_store *store, struct sb_error *error);
+
+/* Fails unless it finds a record: an authentic one, or with `master` NULL an intact one. */
+enum sb_status sb_recover_survey(struct sb_survey *survey, struct sb_store *store,
+                                 const uint8_t *master, struct sb_error *error);
+
+/* What a counter says of a survey. */
+struct sb_verdict {
+    enum sb_standing standing; /* CURRENT if that is so of any record, or else the newest one's */
+    struct sb_counter_value value;
+    struct sb_error refusal; /* SB_OK if an open needs no force */
+};
+
+/*
+ * Opens and reads the counter that the options name, or that the newest record remembers. That it
+ * cannot be reached is a verdict; an error is any other failure. `*counter` may be left NULL.
+ */
+enum sb_status sb_recover_consult(struct sb_volume *volume, struct sb_survey *survey,
+                                  const struct sb_open_options *options, enum sb_counter_mode mode,
+                                  struct sb_counter **counter, struct sb_verdict *verdict,
+                                  struct sb_error *error);
+
+/* Fails with the verdict's refusal, unless a record that could not be read may explain it. */
+enum sb_status sb_recover_refuse(const struct sb_survey *survey, const struct sb_verdict *verdict,
+                                 const char *name, struct sb_error *error);
+
+/*
+ * Rule 4: makes the newest finished commit the volume's state. If the verdict is CURRENT, only
+ * the records that the counter vouches for are considered.
+ */
+enum sb_status sb_recover_choose(struct sb_volume *volume, const struct sb_survey *survey,
+                                 const struct sb_verdict *verdict, bool force,
+                                 struct sb_error *error);

@@ -1,0 +1,123 @@
+#include "volume/strategy.h"
+
+#include "volume/discard.h"
+#include "volume/state.h"
+
+const char *sb_strategy_name(unsigned strategy)
+{
+    static const char *const names[] = {
+        [SB_FORWARD] = "forward",
+        [SB_SELECTIVE] = "selective",
+        [SB_MIRRORED] = "mirrored",
+    };
+    return strategy < SB_COUNT_OF(names) ? names[strategy] : NULL;
+}
+
+unsigned sb_volume_disks(const struct sb_volume *volume)
+{
+    return volume->record.strategy == SB_SELECTIVE ? volume->record.regions : 1;
+}
+
+uint64_t sb_volume_size(const struct sb_volume *volume, unsigned disk)
+{
+    return disk < sb_volume_disks(volume) ? volume->record.region[disk].size : 0;
+}
+
+unsigned sb_disk_regions(const struct sb_volume *volume, unsigned disk)
+{
+    return volume->record.strategy == SB_MIRRORED ? (1U << volume->record.regions) - 1 : 1U << disk;
+}
+
+/* Waits until no operation is using the region's key or cipher. */
+static void claim_region(struct sb_volume *volume, struct sb_claim *claim, unsigned number)
+{
+    const struct sb_region *region = &volume->record.region[number];
+    sb_claim_take(&volume->claims, &volume->lock, claim, sb_region_first_flake(region),
+                  sb_region_nuggets(region) * SB_NUGGET_FLAKES, true);
+}
+
+static enum sb_status switch_forward(struct sb_volume *volume, const struct sb_cipher *cipher,
+                                     struct sb_error *error)
+{
+    if (cipher->expanded && volume->layout.record_bytes != SB_WIDE_RECORD)
+        return sb_fail(error, SB_USAGE,
+                       "%s needs wide records, which %s was formatted without; move into a volume "
+                       "made with sb-init --allow-cipher freestyle",
+                       cipher->name, volume->store->name);
+    struct sb_claim claim;
+    claim_region(volume, &claim, 0);
+    volume->record.region[0].cipher = (uint8_t)cipher->id;
+    sb_convert_restart(volume);
+    sb_claim_drop(&volume->claims, &claim);
+    return SB_OK;
+}
+
+static enum sb_status switch_region(struct sb_volume *volume, const struct sb_cipher *cipher,
+                                    struct sb_error *error)
+{
+    for (uint8_t i = 0; i < volume->record.regions; i++) {
+        if (volume->record.region[i].cipher == cipher->id && !volume->record.region[i].destroyed) {
+            volume->record.active = i;
+            return SB_OK;
+        }
+    }
+    return sb_fail(error, SB_USAGE,
+                   "%s is %s and has no %s region; sb-ctl status lists its regions",
+                   volume->store->name, sb_strategy_name(volume->record.strategy), cipher->name);
+}
+
+enum sb_status sb_volume_set_cipher(struct sb_volume *volume, const struct sb_cipher *cipher,
+                                    struct sb_error *error)
+{
+    SB_LOCKED(&volume->lock);
+    SB_TRY(sb_need_writable(volume, error));
+    SB_TRY(volume->record.strategy == SB_FORWARD ? switch_forward(volume, cipher, error)
+                                                 : switch_region(volume, cipher, error));
+    return sb_commit_and_bump(volume, error);
+}
+
+enum sb_status sb_overwrite_old_records(struct sb_volume *volume, struct sb_error *error)
+{
+    for (unsigned place = 0; place < SB_RECORD_PLACES; place++)
+        SB_TRY(sb_commit_and_bump(volume, error));
+    return SB_OK;
+}
+
+enum sb_status sb_volume_panic(struct sb_volume *volume, struct sb_error *error)
+{
+    SB_LOCKED(&volume->lock);
+    struct sb_record *record = &volume->record;
+    if (record->strategy != SB_MIRRORED)
+        return sb_fail(error, SB_USAGE,
+                       "%s is not mirrored, so a panic would destroy its only copy; sb-ctl erase "
+                       "does that",
+                       volume->store->name);
+    SB_TRY(sb_need_writable(volume, error));
+
+    unsigned survivor = record->regions - 1;
+    for (unsigned i = 0; i < survivor; i++) {
+        struct sb_claim claim;
+        claim_region(volume, &claim, i);
+        record->active = (uint8_t)survivor;
+        record->region[i].destroyed = true;
+        sb_wipe(record->region[i].wrapped_key, SB_WRAPPED_BYTES);
+        sb_wipe(volume->secrets->region_keys[i], SB_KEY_BYTES);
+        sb_commit_note_change(volume);
+        sb_claim_drop(&volume->claims, &claim);
+    }
+    sb_workshop_forget(volume);
+    return sb_overwrite_old_records(volume, error);
+}
+
+enum sb_status sb_volume_discard_destroyed(struct sb_volume *volume, struct sb_error *error)
+{
+    SB_LOCKED(&volume->lock);
+    SB_TRY(sb_need_writable(volume, error));
+    for (unsigned i = 0; i < volume->record.regions; i++) {
+        int rc = volume->record.region[i].destroyed ? sb_discard_region(volume, i) : 0;
+        if (rc)
+            return sb_fail_errno(error, rc, "cannot discard the destroyed regions of %s",
+                                 volume->store->name);
+    }
+    return SB_OK;
+}

@@ -1,0 +1,13 @@
+/*
+ * Cipher strategies: which regions make up a disk, and what a switch of cipher means. Placement,
+ * tree and commit know only regions.
+ */
+#pragma once
+
+#include "volume/volume.h"
+
+/* A bit for each region that holds the disk. It never changes. */
+unsigned sb_disk_regions(const struct sb_volume *volume, unsigned disk);
+
+/* Commits so that no copy of the commit record is older than the current state. Under the lock. */
+enum sb_status sb_overwrite_old_records(struct sb_volume *volume, struct sb_error *error);
