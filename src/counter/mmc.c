@@ -22,7 +22,7 @@ enum {
 
 int sb_mmc_open(const char *path)
 {
-    int rc = sb_device_check(path, "mmc_rpmb");
+    int rc = sb_counter_device_check(path, "mmc_rpmb");
     if (rc != 0)
         return rc;
     int fd = open(path, O_RDWR | O_CLOEXEC | O_NOCTTY);

@@ -360,7 +360,7 @@ static enum sb_status lock_index(struct tpm_counter *tpm, struct sb_error *error
 
     int rc = SB_MIN(tpm->name_lock, 0);
     if (rc == 0 && tpm->device_lock >= 0)
-        rc = sb_device_lock(tpm->device_lock, tpm->index, true);
+        rc = sb_counter_device_lock(tpm->device_lock, tpm->index, true);
     if (rc == -EBUSY)
         return sb_counter_fail_in_use(error, tpm->counter.address);
     return rc == 0 ? SB_OK : sb_counter_fail_errno(error, rc, "lock", tpm->counter.address);
@@ -370,7 +370,7 @@ static enum sb_status lock_index(struct tpm_counter *tpm, struct sb_error *error
 static enum sb_status check_device(const struct tpm_counter *tpm, struct sb_error *error)
 {
     const char *device = device_of(tpm);
-    int rc = device ? sb_device_check(device, "tpm") : 0;
+    int rc = device ? sb_counter_device_check(device, "tpm") : 0;
     if (rc == -ENOTTY)
         return sb_fail(error, SB_UNREACHABLE, "%s is not a TPM: those are named /dev/tpmrmN",
                        device);
