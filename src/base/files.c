@@ -7,6 +7,7 @@
 #include <string.h>
 #include <sys/file.h>
 #include <sys/socket.h>
+#include <sys/stat.h>
 #include <sys/un.h>
 
 #include "base/util.h"
@@ -74,4 +75,15 @@ int sb_lock_name(const char *name)
     int rc = errno == EADDRINUSE ? -EBUSY : -errno;
     close(fd);
     return rc;
+}
+
+bool sb_is_in_dev(const char *path)
+{
+    struct stat directory;
+    struct stat dev;
+    struct stat root;
+    SB_AUTO_FREE char *copy = strdup(path);
+    return copy && strncmp(path, "/dev/shm/", 9) != 0 && stat(dirname(copy), &directory) == 0 &&
+           stat("/dev", &dev) == 0 && stat("/", &root) == 0 && dev.st_dev != root.st_dev &&
+           directory.st_dev == dev.st_dev;
 }

@@ -1,6 +1,7 @@
 /* Files that must survive a power cut. Each call returns 0 or a negative errno. */
 #pragma once
 
+#include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>
 
@@ -19,3 +20,6 @@ int sb_lock_file(int fd);
  * descriptor to close. `name` has at most 96 bytes.
  */
 int sb_lock_name(const char *name);
+
+/* Whether `path` would be on the file system of the device nodes. */
+bool sb_is_in_dev(const char *path);

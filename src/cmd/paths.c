@@ -28,17 +28,6 @@ int check_directory_of(const char *path)
     return copy && faccessat(AT_FDCWD, dirname(copy), W_OK | X_OK, AT_EACCESS) == 0 ? 0 : -errno;
 }
 
-bool is_in_dev(const char *path)
-{
-    struct stat directory;
-    struct stat dev;
-    struct stat root;
-    SB_AUTO_FREE char *copy = strdup(path);
-    return copy && strncmp(path, "/dev/shm/", 9) != 0 && stat(dirname(copy), &directory) == 0 &&
-           stat("/dev", &dev) == 0 && stat("/", &root) == 0 && dev.st_dev != root.st_dev &&
-           directory.st_dev == dev.st_dev;
-}
-
 char *absolute_path(const char *path)
 {
     if (path[0] == '/')

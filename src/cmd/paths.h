@@ -13,8 +13,5 @@ bool same_path(const char *a, const char *b);
 /* Returns 0 if an entry can be made or removed at `path`, or else a negative errno. */
 int check_directory_of(const char *path);
 
-/* Whether `path` would be on the file system of the device nodes. */
-bool is_in_dev(const char *path);
-
 /* A name that survives a change of directory. The caller frees it. NULL sets errno. */
 char *absolute_path(const char *path);

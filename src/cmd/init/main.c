@@ -8,12 +8,12 @@
 #include "cmd/describe.h"
 #include "cmd/init/fill.h"
 #include "cmd/init/layout.h"
-#include "cmd/init/signatures.h"
 #include "cmd/key.h"
 #include "cmd/link.h"
 #include "cmd/paths.h"
 #include "cmd/program.h"
 #include "cmd/units.h"
+#include "volume/signatures.h"
 
 static const struct option_use options[] = {
     {OPT_SIZE, "the size that clients see, such as 64M, 1.5G or 2TiB;\n"
@@ -46,7 +46,7 @@ struct job {
     struct fill fill;
     struct sb_store *store; /* NULL while the file is yet to be made */
     bool created;
-    struct signatures signatures;
+    struct sb_signatures signatures;
     struct secret key, device_key;
 };
 
@@ -101,7 +101,7 @@ static enum sb_status check_new_file(const struct job *job, struct sb_error *err
         return sb_fail(error, SB_USAGE, "%s does not exist; give --size to create it",
                        job->backing);
     /* A mistyped device would otherwise become a file in memory, gone at the next boot. */
-    if (is_in_dev(job->backing))
+    if (sb_is_in_dev(job->backing))
         return sb_fail(error, SB_IO, "there is no device %s", job->backing);
     int rc = check_directory_of(job->backing);
     return rc ? sb_fail_errno(error, rc, "cannot create %s", job->backing) : SB_OK;
@@ -115,7 +115,7 @@ static enum sb_status examine_backing(struct job *job, struct sb_error *error)
 
     SB_TRY(link_refuse_served(job->backing, error));
     SB_TRY(sb_store_open(&job->store, job->backing, SB_STORE_WRITE, error));
-    SB_TRY(signatures_find(&job->signatures, job->store, job->backing, error));
+    SB_TRY(sb_signatures_find(&job->signatures, job->store, job->backing, error));
     if (job->signatures.found[0] && !given(&job->arguments, OPT_FORCE))
         return sb_fail(error, SB_BUSY, "%s already holds %s; --force overwrites it",
                        job->store->name, job->signatures.found);
@@ -165,8 +165,8 @@ static enum sb_status format(struct job *job, struct sb_error *error)
     defer_signals();
     if (!job->store)
         SB_TRY(create_file(job, error));
-    struct wiping_store wiping;
-    wiping_store_init(&wiping, job->store, &job->signatures);
+    struct sb_wiping_store wiping;
+    sb_wiping_store_init(&wiping, job->store, &job->signatures);
     struct sb_volume_info made;
     SB_TRY(sb_volume_format(&wiping.store, &job->format, &made, error));
     report(job, &made);

@@ -6,31 +6,31 @@
 #include "store/store.h"
 
 enum {
-    MAX_SIGNATURES = 64
+    SB_MAX_SIGNATURES = 64
 };
 
-struct signatures {
+struct sb_signatures {
     char found[128]; /* the first, in words; empty if there is none */
     struct {
         uint64_t offset;
         size_t length;
-    } magics[MAX_SIGNATURES];
+    } magics[SB_MAX_SIGNATURES];
     unsigned count;
 };
 
-enum sb_status signatures_find(struct signatures *signatures, struct sb_store *store,
-                               const char *backing, struct sb_error *error);
+enum sb_status sb_signatures_find(struct sb_signatures *signatures, struct sb_store *store,
+                                  const char *backing, struct sb_error *error);
 
 /*
  * A store that wipes the signatures just before its first write, so that a format which is
  * refused, for its size or its counter, leaves the old content whole. It is never closed.
  */
-struct wiping_store {
+struct sb_wiping_store {
     struct sb_store store;
     struct sb_store *inner;
-    const struct signatures *signatures;
+    const struct sb_signatures *signatures;
     _Atomic bool wiped;
 };
 
-void wiping_store_init(struct wiping_store *wiping, struct sb_store *inner,
-                       const struct signatures *signatures);
+void sb_wiping_store_init(struct sb_wiping_store *wiping, struct sb_store *inner,
+                          const struct sb_signatures *signatures);

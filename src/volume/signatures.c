@@ -1,4 +1,4 @@
-#include "cmd/init/signatures.h"
+#include "volume/signatures.h"
 
 #include <blkid.h>
 #include <errno.h>
@@ -9,7 +9,6 @@
 
 #include "base/files.h"
 #include "base/util.h"
-#include "cmd/units.h"
 #include "volume/admin.h"
 
 enum {
@@ -17,15 +16,15 @@ enum {
     END_BYTES = 5 << 20, /* every signature that libblkid knows lies this near to an end */
 };
 
-static void remember(struct signatures *signatures, uint64_t offset, size_t length)
+static void remember(struct sb_signatures *signatures, uint64_t offset, size_t length)
 {
-    if (signatures->count == MAX_SIGNATURES)
+    if (signatures->count == SB_MAX_SIGNATURES)
         return;
     signatures->magics[signatures->count].offset = offset;
     signatures->magics[signatures->count++].length = length;
 }
 
-static int find_own(struct signatures *signatures, struct sb_store *store)
+static int find_own(struct sb_signatures *signatures, struct sb_store *store)
 {
     for (unsigned copy = 0; copy < SB_HEADER_COPIES; copy++) {
         struct sb_header_block block;
@@ -65,7 +64,7 @@ static const char *value_of(blkid_probe probe, const char *name, size_t *length)
     return blkid_probe_lookup_value(probe, name, &value, length) == 0 ? value : NULL;
 }
 
-static void note_match(struct signatures *signatures, blkid_probe probe)
+static void note_match(struct sb_signatures *signatures, blkid_probe probe)
 {
     const char *type = value_of(probe, "TYPE", NULL);
     const char *usage = value_of(probe, "USAGE", NULL);
@@ -78,14 +77,12 @@ static void note_match(struct signatures *signatures, blkid_probe probe)
                  table);
 
     size_t length = 0;
-    uint64_t offset;
     const char *where = value_of(probe, type ? "SBMAGIC_OFFSET" : "PTMAGIC_OFFSET", NULL);
-    if (where && parse_number(where, &offset) &&
-        value_of(probe, type ? "SBMAGIC" : "PTMAGIC", &length))
-        remember(signatures, offset, length);
+    if (where && value_of(probe, type ? "SBMAGIC" : "PTMAGIC", &length))
+        remember(signatures, strtoull(where, NULL, 10), length);
 }
 
-static int find_others(struct signatures *signatures, int fd)
+static int find_others(struct sb_signatures *signatures, int fd)
 {
     blkid_probe probe = blkid_new_probe();
     if (!probe)
@@ -97,7 +94,7 @@ static int find_others(struct signatures *signatures, int fd)
     blkid_probe_enable_partitions(probe, 1);
     blkid_probe_set_partitions_flags(probe, BLKID_PARTS_MAGIC | BLKID_PARTS_FORCE_GPT);
 
-    for (unsigned i = 0; i < MAX_SIGNATURES && outcome == 0; i++) {
+    for (unsigned i = 0; i < SB_MAX_SIGNATURES && outcome == 0; i++) {
         outcome = blkid_do_probe(probe);
         if (outcome == 0) {
             note_match(signatures, probe);
@@ -109,10 +106,10 @@ static int find_others(struct signatures *signatures, int fd)
     return outcome < 0 ? -EIO : 0;
 }
 
-enum sb_status signatures_find(struct signatures *signatures, struct sb_store *store,
-                               const char *backing, struct sb_error *error)
+enum sb_status sb_signatures_find(struct sb_signatures *signatures, struct sb_store *store,
+                                  const char *backing, struct sb_error *error)
 {
-    *signatures = (struct signatures){0};
+    *signatures = (struct sb_signatures){0};
     if (store->size == 0)
         return SB_OK;
 
@@ -136,9 +133,9 @@ static int wipe(struct sb_store *store, uint64_t offset, size_t length)
     return rc;
 }
 
-static struct wiping_store *wiping_of(struct sb_store *store)
+static struct sb_wiping_store *wiping_of(struct sb_store *store)
 {
-    return SB_CONTAINER_OF(store, struct wiping_store, store);
+    return SB_CONTAINER_OF(store, struct sb_wiping_store, store);
 }
 
 static struct sb_store *inner_of(struct sb_store *store)
@@ -147,9 +144,9 @@ static struct sb_store *inner_of(struct sb_store *store)
 }
 
 /* A format makes its first write before it starts any thread. */
-static int wipe_once(struct wiping_store *wiping)
+static int wipe_once(struct sb_wiping_store *wiping)
 {
-    const struct signatures *signatures = wiping->signatures;
+    const struct sb_signatures *signatures = wiping->signatures;
     if (wiping->wiped || signatures->count == 0)
         return 0;
     int rc = 0;
@@ -195,8 +192,8 @@ static int wiping_extend(struct sb_store *store, uint64_t size, bool preallocate
     return rc;
 }
 
-void wiping_store_init(struct wiping_store *wiping, struct sb_store *inner,
-                       const struct signatures *signatures)
+void sb_wiping_store_init(struct sb_wiping_store *wiping, struct sb_store *inner,
+                          const struct sb_signatures *signatures)
 {
     static const struct sb_store_ops ops = {
         .read = wiping_read,
@@ -206,6 +203,6 @@ void wiping_store_init(struct wiping_store *wiping, struct sb_store *inner,
         .discard = wiping_discard,
         .extend = wiping_extend,
     };
-    *wiping = (struct wiping_store){.store = *inner, .inner = inner, .signatures = signatures};
+    *wiping = (struct sb_wiping_store){.store = *inner, .inner = inner, .signatures = signatures};
     wiping->store.ops = &ops;
 }
