@@ -27,7 +27,7 @@ static enum sb_status status_of(int code)
     }
 }
 
-enum sb_status sb_fail(struct sb_error *error, enum sb_status status, const char *format, ...)
+enum sb_status(sb_fail)(struct sb_error *error, enum sb_status status, const char *format, ...)
 {
     va_list arguments;
     va_start(arguments, format);
@@ -36,7 +36,7 @@ enum sb_status sb_fail(struct sb_error *error, enum sb_status status, const char
     return error->status = status;
 }
 
-enum sb_status sb_fail_errno(struct sb_error *error, int code, const char *format, ...)
+enum sb_status(sb_fail_errno)(struct sb_error *error, int code, const char *format, ...)
 {
     va_list arguments;
     va_start(arguments, format);

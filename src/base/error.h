@@ -4,6 +4,8 @@
  */
 #pragma once
 
+#include <assert.h>
+
 /* The values are the commands' exit codes. */
 enum sb_status {
     SB_OK = 0,
@@ -29,6 +31,15 @@ enum sb_status sb_fail(struct sb_error *error, enum sb_status status, const char
 /* The same, with the status and a closing ": reason" taken from an errno of either sign. */
 enum sb_status sb_fail_errno(struct sb_error *error, int code, const char *format, ...)
     __attribute__((format(printf, 3, 4)));
+
+/* Neither ever returns SB_OK. Saying so here lets compilers and analyzers follow the callers. */
+static inline enum sb_status sb_failure(enum sb_status status)
+{
+    assert(status != SB_OK);
+    return status;
+}
+#define sb_fail(...) sb_failure(sb_fail(__VA_ARGS__))
+#define sb_fail_errno(...) sb_failure(sb_fail_errno(__VA_ARGS__))
 
 /* Leaves the calling function with the status of a call that failed. */
 #define SB_TRY(call)                                                                               \

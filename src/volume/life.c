@@ -93,10 +93,10 @@ enum sb_status sb_volume_assume(struct sb_volume *volume, const struct sb_record
     struct sb_secrets *secrets = volume->secrets;
     bool sound = fits_header(volume, record);
     sb_wipe(secrets->region_keys, sizeof(secrets->region_keys));
-    for (uint8_t i = 0; i < record->regions && sound; i++)
+    for (unsigned i = 0; i < record->regions && sound; i++)
         sound = record->region[i].destroyed ||
                 sb_unwrap(secrets->region_keys[i], record->region[i].wrapped_key, secrets->wrap_key,
-                          &i, 1);
+                          &(uint8_t){(uint8_t)i}, 1);
     if (!sound)
         return sb_fail(error, SB_INTEGRITY, "the commit record of %s does not fit its header",
                        volume->store->name);

@@ -55,9 +55,9 @@ static enum sb_status switch_forward(struct sb_volume *volume, const struct sb_c
 static enum sb_status switch_region(struct sb_volume *volume, const struct sb_cipher *cipher,
                                     struct sb_error *error)
 {
-    for (uint8_t i = 0; i < volume->record.regions; i++) {
+    for (unsigned i = 0; i < volume->record.regions; i++) {
         if (volume->record.region[i].cipher == cipher->id && !volume->record.region[i].destroyed) {
-            volume->record.active = i;
+            volume->record.active = (uint8_t)i;
             return SB_OK;
         }
     }
