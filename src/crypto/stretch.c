@@ -27,7 +27,7 @@ bool sb_cost_valid(const struct sb_cost *cost)
            (uint64_t)cost->memory_kib * cost->iterations <= SB_COST_MAX_WORK_KIB;
 }
 
-/* Locking is a wish: the usual limit is far below what Argon2 uses. */
+/* Locking is a wish: the usual limit is far below what Argon2 uses, and it may need to swap. */
 static int map_blocks(uint8_t **memory, size_t size)
 {
     void *mapped = mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
@@ -111,7 +111,7 @@ static uint32_t default_memory_kib(void)
 /* Spends `work`, in KiB times passes, on memory first: that is what costs an attacker most. */
 static void spend(struct sb_cost *cost, uint64_t work, uint32_t most_kib)
 {
-    work = SB_MIN(SB_MAX(work, FIRST_PROBE_KIB), SB_COST_MAX_WORK_KIB);
+    work = SB_MIN(SB_MAX(work, FIRST_PROBE_KIB), SB_COST_MAX_WORK_KIB) / SB_KIB * SB_KIB;
     cost->memory_kib = (uint32_t)SB_MIN(work, most_kib);
     uint64_t nearest = (work + cost->memory_kib / 2) / cost->memory_kib;
     cost->iterations = (uint32_t)SB_MIN(nearest, SB_COST_MAX_WORK_KIB / cost->memory_kib);

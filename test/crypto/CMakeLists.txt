@@ -1,4 +1,5 @@
-sb_test(crypto-keys SOURCES keys.c LIBRARIES sb_crypto PkgConfig::sodium PkgConfig::argon2)
+sb_test(crypto-keys SOURCES keys.c LIBRARIES sb_crypto PkgConfig::sodium PkgConfig::argon2
+        WRAP sb_memory_left)
 sb_test(crypto-ciphers SOURCES ciphers.c LIBRARIES sb_crypto PkgConfig::sodium)
 sb_test(crypto-kernels SOURCES kernels.c LIBRARIES sb_crypto PkgConfig::sodium)
 sb_test(crypto-vectors SOURCES vectors.c LIBRARIES sb_crypto PkgConfig::sodium)

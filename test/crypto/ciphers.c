@@ -87,6 +87,13 @@ static void works_in_place_and_in_pieces(const struct sb_cipher *cipher)
     assert_true(memcmp(other.flakes, plain, sizeof(plain)) == 0);
 }
 
+static void sealing_again_differs_only_if_randomized(const struct sb_cipher *cipher)
+{
+    memcpy(other.key, sealed.key, SB_KEY_BYTES);
+    seal(cipher, &other);
+    assert_int_equal(memcmp(other.flakes, sealed.flakes, sizeof(plain)) != 0, cipher->randomized);
+}
+
 static void assert_only_bad(const struct sb_cipher *cipher, unsigned victim)
 {
     struct sb_run run = part(&sealed, 0, FLAKES);
@@ -197,6 +204,7 @@ static void keeps_the_contract(void **state)
         assert_opens(cipher, &sealed, 0, FLAKES);
     any_part_opens_alone(cipher);
     works_in_place_and_in_pieces(cipher);
+    sealing_again_differs_only_if_randomized(cipher);
     tampering_spoils_only_its_flake(cipher);
     the_tag_covers_everything(cipher);
     no_two_blocks_seal_alike(cipher);

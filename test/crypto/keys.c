@@ -124,6 +124,32 @@ static void tuning_keeps_to_the_request(void **state)
     assert_true(cost.iterations > 1 && sb_cost_valid(&cost));
 }
 
+static const struct sb_memory *pretended;
+
+struct sb_memory __real_sb_memory_left(const char *root);
+struct sb_memory __wrap_sb_memory_left(const char *root)
+{
+    return pretended ? *pretended : __real_sb_memory_left(root);
+}
+
+static void short_memory_lowers_the_default_and_refuses_more(void **state)
+{
+    (void)state;
+    struct sb_memory left = {.available = 10 * SB_MIB};
+    struct sb_cost cost;
+    uint8_t key[SB_KEY_BYTES];
+    pretended = &left;
+    assert_int_equal(sb_cost_tune(&cost, &(struct sb_cost_request){0, 0, 1}, &error), SB_OK);
+    assert_int_equal(cost.memory_kib, 5 << 10);
+
+    cost.memory_kib = 12 << 10;
+    assert_int_equal(sb_stretch(key, "a", 1, salt, &cost, &error), SB_NO_MEMORY);
+    assert_non_null(strstr(error.message, "needs 12 MiB"));
+    left.swap = 2 * SB_MIB;
+    assert_int_equal(sb_stretch(key, "a", 1, salt, &cost, &error), SB_OK);
+    pretended = NULL;
+}
+
 static void put(const char *root, const char *name, const char *text)
 {
     char path[PATH_MAX];
@@ -182,6 +208,7 @@ int main(void)
         cmocka_unit_test(stretching_is_argon2id_and_needs_no_locked_memory),
         cmocka_unit_test(costs_out_of_range_are_refused),
         cmocka_unit_test(tuning_keeps_to_the_request),
+        cmocka_unit_test(short_memory_lowers_the_default_and_refuses_more),
         cmocka_unit_test(memory_is_the_least_that_machine_and_groups_allow),
     };
     return sb_crypto_init(&error) != SB_OK || cmocka_run_group_tests(tests, NULL, NULL);
