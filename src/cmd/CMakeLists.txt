@@ -1,7 +1,3 @@
-if(NOT TARGET sb_volume)
-  return()
-endif()
-
 add_library(sb_cmd STATIC control.c describe.c key.c link.c options.c paths.c program.c progress.c
                           prompt.c secret.c units.c)
 target_link_libraries(sb_cmd PUBLIC sb_volume PkgConfig::jansson)
