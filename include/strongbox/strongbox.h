@@ -1,0 +1,139 @@
+/*
+ * libstrongbox: an encrypted, authenticated, rollback-proof disk inside your own program.
+ *
+ * These are the volumes of sb-init(1), sb-daemon(1) and sb-ctl(1). Build with
+ * `pkg-config --cflags --libs strongbox`.
+ *
+ * Any thread may make any call, on the same volume too, except that nothing may overlap
+ * strongbox_close(). An open volume has threads of its own, and cannot be used in a forked child.
+ * The library never prints, and keeps none of the pointers that it is given. A program whose store
+ * is an NBD URI with TLS must ignore SIGPIPE.
+ */
+#ifndef STRONGBOX_STRONGBOX_H
+#define STRONGBOX_STRONGBOX_H
+
+#include <stddef.h>
+#include <stdint.h>
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+#pragma GCC visibility push(default)
+
+/* The values are the commands' exit codes. Treat any other value as a failure too. */
+enum strongbox_status {
+    STRONGBOX_OK = 0,
+    STRONGBOX_USAGE = 1,       /* wrong arguments */
+    STRONGBOX_DENIED = 2,      /* wrong key, or no permission */
+    STRONGBOX_NO_MEMORY = 3,   /* out of memory */
+    STRONGBOX_IO = 4,          /* not a volume, cut short, too new, or an I/O error */
+    STRONGBOX_BUSY = 5,        /* in use, or already exists */
+    STRONGBOX_INTEGRITY = 6,   /* the volume does not authenticate */
+    STRONGBOX_ROLLBACK = 7,    /* the volume and its counter disagree */
+    STRONGBOX_UNREACHABLE = 8, /* the counter cannot be reached */
+};
+
+/* Filled in by a call that fails. Pass NULL to do without. */
+struct strongbox_error {
+    char message[1024]; /* one line: what failed, on what, and what to do next */
+};
+
+/*
+ * Option structures grow at their ends. Zero one, and set `struct_size` to its sizeof; zero is
+ * every other field's default. A library older than your header refuses the fields and flags that
+ * it does not know, if you set them.
+ */
+
+enum {
+    STRONGBOX_FORMAT_FORCE = 1 << 0,       /* overwrite what the store or counter file holds */
+    STRONGBOX_FORMAT_PREALLOCATE = 1 << 1, /* give a file all of its blocks now */
+};
+
+struct strongbox_format_options {
+    uint32_t struct_size;
+    uint32_t flags;
+    uint64_t size;           /* of the disk, rounded up to 4096; 0: fill the existing store */
+    const char *cipher;      /* as in `sb-ctl cipher list`; NULL: chacha20 */
+    const char *counter;     /* as sb-init's --counter; NULL: a file in the state directory */
+    const void *counter_key; /* the 32 bytes that an RPMB was given */
+    /* Argon2id's costs. By default it is tuned to 2 s and at most 1 GiB. */
+    uint32_t pbkdf_milliseconds;
+    uint32_t pbkdf_memory_kib;
+    uint32_t pbkdf_iterations; /* if set, nothing is tuned */
+    uint32_t reserved;
+};
+
+enum {
+    STRONGBOX_OPEN_READ_ONLY = 1 << 0,
+    STRONGBOX_OPEN_FORCE = 1 << 1,   /* accept a rollback; if read-only, ignore the counter */
+    STRONGBOX_OPEN_VERIFY = 1 << 2,  /* check all data first, not only as it is read */
+    STRONGBOX_OPEN_DISCARD = 1 << 3, /* give trimmed space back, which shows what is unused */
+};
+
+enum {
+    STRONGBOX_BUMP_WRITE = -1, /* the counter moves before each change returns */
+    STRONGBOX_BUMP_FLUSH = -2, /* it moves with each flush */
+};
+
+struct strongbox_open_options {
+    uint32_t struct_size;
+    uint32_t flags;
+    int64_t bump;        /* STRONGBOX_BUMP_*, or seconds; 0: what suits the counter */
+    const char *counter; /* that the volume must answer to; NULL: the one that it remembers */
+    const char *region;  /* of a selective volume, by its cipher's name; NULL: the active one */
+};
+
+struct strongbox;
+
+/* Of the library in use, such as "1.0.0". */
+const char *strongbox_version(void);
+
+/*
+ * Makes a volume on `backing`: a file (created if need be), a block device or an NBD URI. `key` is
+ * 1 byte to 8 MiB, as a key file would hold it. `options` may be NULL. A store that holds a volume,
+ * a file system or a partition table is STRONGBOX_BUSY.
+ */
+enum strongbox_status strongbox_format(const char *backing, const void *key, size_t key_length,
+                                       const struct strongbox_format_options *options,
+                                       struct strongbox_error *error);
+
+/*
+ * Opens a volume, recovers it from any crash, and keeps all others out of it until it is closed.
+ * `options` may be NULL. On failure `*box` is NULL.
+ */
+enum strongbox_status strongbox_open(struct strongbox **box, const char *backing, const void *key,
+                                     size_t key_length,
+                                     const struct strongbox_open_options *options,
+                                     struct strongbox_error *error);
+
+/* In bytes. */
+uint64_t strongbox_size(const struct strongbox *box);
+
+/*
+ * Any offset and length work; multiples of 4096 are fastest. What was never written, or was
+ * trimmed, reads as zeros. Each call returns 0 when all is done, or else a negative errno, such as:
+ *
+ *   -EBADMSG  the data was tampered with, damaged or lost; none of it is in the buffer
+ *   -EINVAL   the range goes past the end
+ *   -EROFS    the volume was opened read-only, or turned so after a failure
+ *   -ENOSPC   the store is full
+ *
+ * A change is durable once a later flush has returned. Until then, or if it fails, each aligned
+ * block of 4096 bytes that it touches is either all old or all new.
+ */
+int strongbox_read(struct strongbox *box, void *buffer, size_t length, uint64_t offset);
+int strongbox_write(struct strongbox *box, const void *buffer, size_t length, uint64_t offset);
+int strongbox_trim(struct strongbox *box, uint64_t length, uint64_t offset);
+int strongbox_flush(struct strongbox *box);
+
+/* Flushes, and frees the volume even if that fails. NULL is ignored. */
+enum strongbox_status strongbox_close(struct strongbox *box, struct strongbox_error *error);
+
+#pragma GCC visibility pop
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif

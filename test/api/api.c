@@ -1,0 +1,340 @@
+/* The public library, through its header and its shared object alone. */
+#include "support/unit.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <ftw.h>
+#include <pthread.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/stat.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include <strongbox/strongbox.h>
+
+enum {
+    BLOCK = 4096,
+    SIZE = 8 << 20,
+    THREADS = 4,
+};
+
+static const char key[] = "a key\0with a NUL";
+static struct strongbox_error error;
+static char directory[4096];
+
+static int enter_scratch(void **state)
+{
+    (void)state;
+    snprintf(directory, sizeof(directory), "%s/sb-api-XXXXXX", getenv("TMPDIR") ?: "/tmp");
+    return mkdtemp(directory) ? chdir(directory) | setenv("XDG_STATE_HOME", directory, 1) : -1;
+}
+
+static int remove_entry(const char *path, const struct stat *status, int type, struct FTW *walk)
+{
+    (void)status, (void)type, (void)walk;
+    return remove(path);
+}
+
+static int remove_scratch(void **state)
+{
+    (void)state;
+    return nftw(directory, remove_entry, 4, FTW_DEPTH | FTW_PHYS);
+}
+
+static struct strongbox_format_options cheap(void)
+{
+    return (struct strongbox_format_options){
+        .struct_size = sizeof(struct strongbox_format_options),
+        .size = SIZE,
+        .pbkdf_memory_kib = 64,
+        .pbkdf_iterations = 1,
+    };
+}
+
+static enum strongbox_status format_with(struct strongbox_format_options options)
+{
+    return strongbox_format("disk", key, sizeof(key), &options, &error);
+}
+
+static enum strongbox_status try_open(struct strongbox **volume,
+                                      struct strongbox_open_options options)
+{
+    options.struct_size = sizeof(options);
+    return strongbox_open(volume, "disk", key, sizeof(key), &options, &error);
+}
+
+#define TRY_OPEN(volume, ...) try_open(volume, (struct strongbox_open_options){__VA_ARGS__})
+
+static struct strongbox *open_disk(void)
+{
+    struct strongbox *volume;
+    assert_int_equal(strongbox_open(&volume, "disk", key, sizeof(key), NULL, NULL), STRONGBOX_OK);
+    return volume;
+}
+
+static struct strongbox *new_disk(void)
+{
+    assert_int_equal(format_with(cheap()), STRONGBOX_OK);
+    return open_disk();
+}
+
+static void close_disk(struct strongbox *volume)
+{
+    assert_int_equal(strongbox_close(volume, &error), STRONGBOX_OK);
+}
+
+static void expect_text(struct strongbox *volume, const char *text, size_t length, uint64_t offset)
+{
+    char found[64];
+    assert_int_equal(strongbox_read(volume, found, length, offset), 0);
+    assert_memory_equal(found, text, length);
+}
+
+struct image {
+    uint8_t *bytes;
+    size_t length;
+};
+
+static struct image load(void)
+{
+    int fd = open("disk", O_RDONLY);
+    struct image image = {.length = (size_t)lseek(fd, 0, SEEK_END)};
+    image.bytes = malloc(image.length);
+    assert_int_equal(pread(fd, image.bytes, image.length, 0), image.length);
+    close(fd);
+    return image;
+}
+
+static void put_back(struct image image)
+{
+    int fd = open("disk", O_WRONLY | O_CREAT, 0600);
+    assert_int_equal(write(fd, image.bytes, image.length), image.length);
+    close(fd);
+    free(image.bytes);
+}
+
+static void data_survives_a_reopen(void **state)
+{
+    (void)state;
+    struct strongbox *volume = new_disk();
+    assert_int_equal(strongbox_size(volume), SIZE);
+    assert_int_equal(strongbox_write(volume, "across blocks", 13, BLOCK - 6), 0);
+    assert_int_equal(strongbox_trim(volume, 2, BLOCK - 1), 0);
+    close_disk(volume);
+
+    volume = open_disk();
+    expect_text(volume, "\0acros\0\0blocks\0", 15, BLOCK - 7);
+    close_disk(volume);
+}
+
+static void ranges_end_at_the_size(void **state)
+{
+    (void)state;
+    char byte = 1;
+    struct strongbox *volume = new_disk();
+    assert_int_equal(strongbox_write(volume, &byte, 1, SIZE - 1), 0);
+    assert_int_equal(strongbox_write(volume, &byte, 0, SIZE), 0);
+    assert_int_equal(strongbox_write(volume, &byte, 1, SIZE), -EINVAL);
+    assert_int_equal(strongbox_read(volume, &byte, 1, UINT64_MAX), -EINVAL);
+    assert_int_equal(strongbox_trim(volume, UINT64_MAX, 1), -EINVAL);
+    close_disk(volume);
+}
+
+static void refusals_have_the_commands_codes(void **state)
+{
+    (void)state;
+    struct strongbox *other = (void *)&other;
+    assert_int_equal(TRY_OPEN(&other, 0), STRONGBOX_IO);
+    assert_null(other);
+    assert_non_null(strstr(error.message, "disk"));
+
+    struct strongbox *volume = new_disk();
+    assert_int_equal(TRY_OPEN(&other, 0), STRONGBOX_BUSY);
+    close_disk(volume);
+
+    assert_int_equal(strongbox_open(&other, "disk", key, 5, NULL, NULL), STRONGBOX_DENIED);
+    assert_int_equal(strongbox_open(&other, "disk", key, 0, NULL, NULL), STRONGBOX_USAGE);
+    assert_int_equal(strongbox_open(&other, NULL, key, 5, NULL, NULL), STRONGBOX_USAGE);
+    assert_int_equal(TRY_OPEN(&other, .counter = "file:missing"), STRONGBOX_UNREACHABLE);
+    assert_int_equal(TRY_OPEN(&other, .bump = -3), STRONGBOX_USAGE);
+    assert_int_equal(TRY_OPEN(&other, .bump = INT64_C(1) << 32), STRONGBOX_USAGE);
+    assert_int_equal(TRY_OPEN(&other, .region = "chacha20"), STRONGBOX_USAGE);
+    assert_int_equal(TRY_OPEN(&other, .flags = 1U << 31), STRONGBOX_USAGE);
+    close_disk(other);
+
+    assert_int_equal(TRY_OPEN(&volume, .flags = STRONGBOX_OPEN_READ_ONLY), STRONGBOX_OK);
+    assert_int_equal(strongbox_write(volume, "x", 1, 0), -EROFS);
+    close_disk(volume);
+}
+
+static void a_failed_format_leaves_no_file(void **state)
+{
+    (void)state;
+    struct strongbox_format_options bad[5] = {cheap(), cheap(), cheap(), cheap(), cheap()};
+    bad[0].cipher = "rot13";
+    bad[1].size = UINT64_MAX;
+    bad[2].pbkdf_iterations = UINT32_MAX;
+    bad[3].size = 0;
+    bad[4].counter = "file:/dev/null/counter";
+    for (size_t i = 0; i < 5; i++) {
+        assert_int_not_equal(format_with(bad[i]), STRONGBOX_OK);
+        assert_int_equal(access("disk", F_OK), -1);
+    }
+}
+
+static void only_force_formats_over_data(void **state)
+{
+    (void)state;
+    struct image swap = {calloc(1, SIZE), SIZE};
+    memcpy(swap.bytes + 1024, (uint32_t[]){1, SIZE / BLOCK - 1}, 8);
+    memcpy(swap.bytes + BLOCK - 10, "SWAPSPACE2", 10);
+    put_back(swap);
+    assert_int_equal(format_with(cheap()), STRONGBOX_BUSY);
+    assert_non_null(strstr(error.message, "swap"));
+
+    struct strongbox_format_options forced = cheap();
+    forced.flags = STRONGBOX_FORMAT_FORCE;
+    assert_int_equal(format_with(forced), STRONGBOX_OK);
+    struct strongbox *volume = open_disk();
+    assert_int_equal(strongbox_write(volume, "kept", 4, 0), 0);
+    assert_int_equal(format_with(forced), STRONGBOX_BUSY);
+    close_disk(volume);
+
+    assert_int_equal(format_with(cheap()), STRONGBOX_BUSY);
+    volume = open_disk();
+    expect_text(volume, "kept", 4, 0);
+    close_disk(volume);
+}
+
+static void options_can_grow(void **state)
+{
+    (void)state;
+    struct {
+        struct strongbox_format_options known;
+        uint64_t later;
+    } newer = {cheap(), 1};
+    newer.known.struct_size = sizeof(newer);
+    assert_int_equal(strongbox_format("disk", key, 1, &newer.known, NULL), STRONGBOX_USAGE);
+    newer.later = 0;
+    assert_int_equal(strongbox_format("disk", key, 1, &newer.known, NULL), STRONGBOX_OK);
+    newer.known.struct_size = sizeof(void *);
+    assert_int_equal(strongbox_format("disk", key, 1, &newer.known, NULL), STRONGBOX_USAGE);
+}
+
+static void an_old_copy_needs_force(void **state)
+{
+    (void)state;
+    struct strongbox *volume = new_disk();
+    assert_int_equal(strongbox_write(volume, "old", 3, 0), 0);
+    assert_int_equal(strongbox_flush(volume), 0);
+    struct image old = load();
+    assert_int_equal(strongbox_write(volume, "new", 3, 0), 0);
+    close_disk(volume);
+
+    put_back(old);
+    assert_int_equal(TRY_OPEN(&volume, 0), STRONGBOX_ROLLBACK);
+    assert_int_equal(TRY_OPEN(&volume, .flags = STRONGBOX_OPEN_FORCE), STRONGBOX_OK);
+    expect_text(volume, "old", 3, 0);
+    close_disk(volume);
+}
+
+static void changed_data_is_never_returned(void **state)
+{
+    (void)state;
+    static uint8_t data[SIZE];
+    memset(data, 'd', SIZE);
+    struct strongbox *volume = new_disk();
+    assert_int_equal(strongbox_write(volume, data, SIZE, 0), 0);
+    close_disk(volume);
+
+    struct image image = load();
+    image.bytes[image.length - SIZE / 2] ^= 1;
+    put_back(image);
+    assert_int_equal(TRY_OPEN(&volume, .flags = STRONGBOX_OPEN_VERIFY), STRONGBOX_INTEGRITY);
+    volume = open_disk();
+    assert_int_equal(strongbox_read(volume, data, SIZE, 0), -EBADMSG);
+    assert_null(memchr(data, 'd' ^ 1, SIZE));
+    close_disk(volume);
+}
+
+/* Opens with `--bump write`, makes one change, and exits without a flush or a close. */
+static void change_and_die(const char *text)
+{
+    pid_t child = fork();
+    if (child == 0) {
+        struct strongbox *volume;
+        _exit(TRY_OPEN(&volume, .bump = STRONGBOX_BUMP_WRITE) ||
+              (text ? strongbox_write(volume, text, 4, 0) : strongbox_trim(volume, 2, 0)));
+    }
+    int status;
+    assert_int_equal(waitpid(child, &status, 0), child);
+    assert_int_equal(status, 0);
+}
+
+static void bump_write_makes_each_change_durable(void **state)
+{
+    (void)state;
+    assert_int_equal(format_with(cheap()), STRONGBOX_OK);
+    change_and_die("data");
+    change_and_die(NULL);
+    struct strongbox *volume = open_disk();
+    expect_text(volume, "\0\0ta", 4, 0);
+    close_disk(volume);
+}
+
+struct writer {
+    pthread_t thread;
+    struct strongbox *volume;
+    unsigned index;
+    int result;
+};
+
+/* Every thread has a byte of its own in the same blocks. */
+static void *write_own_bytes(void *argument)
+{
+    struct writer *writer = argument;
+    for (uint64_t block = 0; block < 64 && writer->result == 0; block++)
+        writer->result = strongbox_write(writer->volume, &"abcd"[writer->index], 1,
+                                         block * BLOCK + writer->index);
+    writer->result |= strongbox_flush(writer->volume);
+    return NULL;
+}
+
+static void threads_share_a_volume(void **state)
+{
+    (void)state;
+    struct strongbox *volume = new_disk();
+    struct writer writers[THREADS];
+    for (unsigned i = 0; i < THREADS; i++) {
+        writers[i] = (struct writer){.volume = volume, .index = i};
+        assert_int_equal(pthread_create(&writers[i].thread, NULL, write_own_bytes, &writers[i]), 0);
+    }
+    for (unsigned i = 0; i < THREADS; i++) {
+        pthread_join(writers[i].thread, NULL);
+        assert_int_equal(writers[i].result, 0);
+    }
+    for (uint64_t block = 0; block < 64; block++)
+        expect_text(volume, "abcd", THREADS, block * BLOCK);
+    close_disk(volume);
+}
+
+#define TEST(name) cmocka_unit_test_setup_teardown(name, enter_scratch, remove_scratch)
+
+int main(void)
+{
+    const struct CMUnitTest tests[] = {
+        TEST(data_survives_a_reopen),
+        TEST(ranges_end_at_the_size),
+        TEST(refusals_have_the_commands_codes),
+        TEST(a_failed_format_leaves_no_file),
+        TEST(only_force_formats_over_data),
+        TEST(options_can_grow),
+        TEST(an_old_copy_needs_force),
+        TEST(changed_data_is_never_returned),
+        TEST(bump_write_makes_each_change_durable),
+        TEST(threads_share_a_volume),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}
