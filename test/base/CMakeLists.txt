@@ -1,0 +1,1 @@
+sb_test(base-text SOURCES text_test.c LIBRARIES sb_base)
