@@ -11,6 +11,7 @@
 struct round {
     struct sb_volume *volume;
     struct sb_work *work;
+    bool optional; /* no writer waits for it, so closing the volume ends it */
     bool progress;
     bool blocked; /* a flake stayed, because a commit still refers to its home place */
     int error;    /* why a flake stayed otherwise */
@@ -198,7 +199,8 @@ static int settle_oldest(struct round *round)
     struct sb_volume *volume = round->volume;
     struct sb_bits tried = {0};
     int rc = 0;
-    while (rc == 0 && !volume->stopping && sb_spares_want_settling(&volume->spares, true)) {
+    while (rc == 0 && !(round->optional && volume->stopping) &&
+           sb_spares_want_settling(&volume->spares, true)) {
         int victim = sb_spares_choose_victim(&volume->spares, &tried);
         if (victim == SB_NO_SPARE)
             break;
@@ -212,6 +214,7 @@ static int settle_oldest(struct round *round)
 void sb_settle_ahead(struct sb_volume *volume)
 {
     struct round round = start_round(volume);
+    round.optional = true;
     if (!volume->settler.blind && sb_spares_want_settling(&volume->spares, false))
         settle_oldest(&round);
     end_round(&round);

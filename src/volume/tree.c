@@ -37,7 +37,8 @@ static void choose_sizes(struct sb_volume *volume, size_t cache_bytes)
     tree->dirty_capacity = (size_t)SB_MIN(tree->dirty_limit + under_way, whole);
     /* The open transaction, the commit in flight and the operations may all pin different pages. */
     size_t pinned = 2 * tree->dirty_capacity + under_way;
-    tree->frame_count = (size_t)SB_MIN(SB_MAX(wanted, pinned), whole);
+    /* A frame whose load failed lingers until its waiters wake, beside the next attempt's. */
+    tree->frame_count = (size_t)SB_MIN(SB_MAX(wanted, pinned), whole + volume->workshop.count);
 }
 
 int sb_tree_init(struct sb_volume *volume, size_t cache_bytes)
