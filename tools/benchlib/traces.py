@@ -1,6 +1,7 @@
 """Bytes written to the store per client byte, replaying file systems' traces."""
 
 import collections
+import functools
 import gzip
 import os
 from pathlib import Path
@@ -17,6 +18,11 @@ DEVICE_BYTES = 512 * MIB
 DEPTH = 8
 
 
+@functools.cache
+def payload(length: int) -> object:
+    return nbd.Buffer.from_bytearray(bytearray(os.urandom(length)))
+
+
 def replay(name: str, uri: str) -> int:
     """Sends a trace in order, and returns the bytes written.
 
@@ -24,7 +30,6 @@ def replay(name: str, uri: str) -> int:
     """
     client = nbd.NBD()
     client.connect_uri(uri)
-    data = os.urandom(MIB)
     flying: collections.deque[tuple[int, int, int]] = collections.deque()
     written = 0
 
@@ -42,8 +47,7 @@ def replay(name: str, uri: str) -> int:
             overlaps = any(start < offset + length and offset < end for _, start, end in flying)
             land(DEPTH - 1 if verb == "write" and not overlaps else 0)
             if verb == "write":
-                buffer = nbd.Buffer.from_bytearray(bytearray(data[:length]))
-                cookie = client.aio_pwrite(buffer, offset, flags=flags)
+                cookie = client.aio_pwrite(payload(length), offset, flags=flags)
                 flying.append((cookie, offset, offset + length))
                 written += length
             elif verb == "read":
