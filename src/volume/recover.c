@@ -120,7 +120,9 @@ enum sb_status sb_recover_consult(struct sb_volume *volume, struct sb_survey *su
     if (status == SB_OK)
         judge(verdict, volume, survey, (*counter)->address);
     else if (status == SB_UNREACHABLE)
-        sb_fail(&verdict->refusal, status, "%s is at version %" PRIu64 ", but %s",
+        sb_fail(&verdict->refusal, status,
+                "%s is at version %" PRIu64 ", but %s; bring the counter back, or if you trust "
+                "this copy, bind a new one with sb-ctl counter set",
                 volume->store->name, newest->version, why.message);
     else
         return (*error = why).status;
