@@ -74,12 +74,12 @@ static unsigned open_run(struct sb_volume *volume, struct sb_work *work, struct 
     uint8_t tags[SB_MAX_LEAF_FLAKES][SB_TAG_BYTES];
     bool bad[SB_MAX_LEAF_FLAKES];
 
+    derive_key(key, volume, span, &flakes->record);
     struct sb_run run = run_at(span, start, key, tags);
     run.in = buffer;
     run.out = decrypt ? buffer : NULL;
     for (unsigned i = 0; i < run.count; i++)
         memcpy(tags[i], flakes[i].record.tag, SB_TAG_BYTES);
-    derive_key(key, volume, span, &flakes->record);
     int rc = sb_cipher_open(work->engine, sb_cipher_by_id(flakes->record.cipher), &run, bad);
     sb_wipe(key, sizeof(key));
 
