@@ -251,7 +251,7 @@ static void a_process_stopped_in_its_turn_blocks_nobody(void **state)
 {
     (void)state;
     SB_AUTO_CLOSE int stopped = open("node", O_RDWR);
-    assert_int_equal(sb_device_lock(stopped, 65536, true), 0);
+    assert_int_equal(sb_counter_device_lock(stopped, 65536, true), 0);
     make_counter(FIRST, 1);
     assert_true(slot_holds(0, FIRST, 1));
 }
