@@ -21,6 +21,7 @@ LOGS = BUILD / "logs"
 CORES = len(os.sched_getaffinity(0))
 JOB_SECONDS = 1200
 FUZZ_SECONDS = 5
+ROUTINE = re.compile(r"^\[\d+/\d+\] |\[ RUN      \]|\[       OK \]")
 
 FLAVOURS = {
     "plain": ["-DCMAKE_C_COMPILER=gcc"],
@@ -72,7 +73,7 @@ def build(flavour: str, then: Callable[[], Iterable[Job]],
                ["cmake", "-S", str(ROOT), "-B", directory, "-G", "Ninja", "-DSB_WERROR=ON",
                 *FLAVOURS[flavour]], count=count_nothing,
                then=lambda: [Job(f"build {flavour}",
-                                 ["ninja", "-C", directory, f"-j{CORES}", *targets()],
+                                 ["ninja", "-C", directory, f"-j{CORES}", "-k0", *targets()],
                                  count=count_nothing, then=then)])
 
 
@@ -151,7 +152,8 @@ def run(job: Job) -> tuple[Tally, list[Job]]:
 
     if status != 0 or tally["failed"]:
         tally["failed"] = max(tally["failed"], 1)
-        verdict, details = "FAILED", [*output.splitlines()[-80:], f"(all of it is in {log})"]
+        lines = [line for line in output.splitlines() if not ROUTINE.search(line)]
+        verdict, details = "FAILED", [*lines[-80:], f"(all of it is in {log})"]
     else:
         verdict = "skipped" if tally["skipped"] and not tally["passed"] else "ok"
         details = re.findall(r"^SKIPPED .*|\[  SKIPPED \] \S+$", output, re.MULTILINE)
