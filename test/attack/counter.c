@@ -1,0 +1,371 @@
+/* Every way that a counter can stand against a volume, and what an owner can do about each. */
+#include <inttypes.h>
+
+#include "attack/victim.h"
+
+#define OTHER_COUNTER "file:/sim/other"
+
+enum {
+    FORCE = 1,
+    KEEP_OLD = 2,
+};
+
+static struct sb_counter_report show(void)
+{
+    struct sb_counter_report report;
+    sim_use(victim.sim);
+    assert_succeeds(sb_volume_show_counter(sim_store(victim.sim), victim.keyring, &victim.options,
+                                           &report, &victim.error),
+                    &victim.error);
+    return report;
+}
+
+static enum sb_status try_set(const char *spec, unsigned flags)
+{
+    struct sb_volume_info after;
+    sim_use(victim.sim);
+    return sb_volume_set_counter(sim_store(victim.sim), victim.keyring, &victim.options,
+                                 &(struct sb_binding){.spec = spec, .force = flags & FORCE},
+                                 flags & KEEP_OLD, &after, &victim.error);
+}
+
+static void set(const char *spec, unsigned flags)
+{
+    assert_succeeds(try_set(spec, flags), &victim.error);
+    assert_string_equal(show().address, spec);
+}
+
+/* `counter show` foretells the refusal, which gives both versions and the next step. */
+static void expect_standing(enum sb_standing standing, enum sb_status status, const char *next_step)
+{
+    struct sb_counter_report report = show();
+    assert_string_equal(sb_standing_name(report.standing), sb_standing_name(standing));
+    assert_int_equal(report.verdict.status, status);
+
+    expect_refusal(status, next_step);
+    if (status == SB_ROLLBACK) {
+        expect_refusal(status, host_text("version %" PRIu64, report.volume_version));
+        if (standing != SB_STANDING_FOREIGN)
+            expect_refusal(status, host_text("version %" PRIu64, report.counter_version));
+    }
+}
+
+/* --read-only --force reads anything authentic, and leaves the counter alone. */
+static void expect_rescue(uint64_t stamp)
+{
+    struct sim_counts before = sim_counts(victim.sim);
+    victim.options.read_only = victim.options.force = true;
+    fixture_open(&victim);
+    assert_false(fixture_info(&victim).anchored);
+    fixture_expect(&victim, 0, FLAKES, stamp);
+    fixture_close(&victim);
+    victim.options.read_only = victim.options.force = false;
+
+    struct sim_counts after = sim_counts(victim.sim);
+    assert_int_equal(after.calls[SIM_WRITE], before.calls[SIM_WRITE]);
+    assert_int_equal(after.calls[SIM_COUNTER_READ], before.calls[SIM_COUNTER_READ]);
+    assert_int_equal(after.calls[SIM_BUMP], before.calls[SIM_BUMP]);
+}
+
+static void expect_force_accepts(uint64_t stamp)
+{
+    struct sb_counter_report before = show();
+    victim.options.force = true;
+    fixture_open(&victim);
+    uint64_t version = fixture_info(&victim).summary.version;
+    assert_true(version > before.counter_version && version > before.volume_version);
+    fixture_close(&victim);
+    victim.options.force = false;
+    expect_opens_with(stamp);
+}
+
+static void counter_names_the_record(void **state)
+{
+    (void)state;
+    struct sb_counter_report report = show();
+    assert_int_equal(report.standing, SB_STANDING_CURRENT);
+    assert_int_equal(report.verdict.status, SB_OK);
+    assert_int_equal(report.counter_version, report.volume_version);
+    expect_opens_with(OLD);
+}
+
+static void counter_names_the_base(void **state)
+{
+    (void)state;
+    fixture_open(&victim);
+    struct sim *base = snapshot();
+    fixture_write(&victim, 0, FLAKES, NEW);
+    fixture_flush(&victim);
+    fixture_kill(&victim);
+    sim_restore_counters(victim.sim, base);
+
+    struct sb_counter_report report = show();
+    assert_int_equal(report.standing, SB_STANDING_CURRENT);
+    assert_int_equal(report.counter_version + 1, report.volume_version);
+    expect_opens_with(NEW);
+}
+
+static void restore_a_backup(void)
+{
+    struct sim *backup = snapshot();
+    rewrite(NEW);
+    sim_restore_store(victim.sim, backup);
+}
+
+static void counter_is_ahead(void **state)
+{
+    (void)state;
+    restore_a_backup();
+    expect_standing(SB_STANDING_AHEAD, SB_ROLLBACK, "--force");
+    expect_rescue(OLD);
+    expect_force_accepts(OLD);
+}
+
+static void counter_follows_another_history(void **state)
+{
+    (void)state;
+    struct sim *fork = snapshot();
+    rewrite(NEW);
+    struct sim *first = snapshot();
+    sim_restore_store(victim.sim, fork);
+    sim_restore_counters(victim.sim, fork);
+    rewrite(NEWER);
+
+    sim_restore_store(victim.sim, first);
+    assert_int_equal(show().counter_version, show().volume_version);
+    expect_standing(SB_STANDING_FORKED, SB_ROLLBACK, "--force");
+    expect_force_accepts(NEW);
+}
+
+static void counter_is_retired(void **state)
+{
+    (void)state;
+    struct sim *before = snapshot();
+    set(OTHER_COUNTER, 0);
+    sim_restore_store(victim.sim, before);
+    expect_standing(SB_STANDING_RETIRED, SB_ROLLBACK, "--force");
+    expect_force_accepts(OLD);
+}
+
+static void counter_is_behind(void **state)
+{
+    (void)state;
+    struct sim *old = snapshot();
+    rewrite(NEW);
+    rewrite(NEWER);
+    sim_restore_counters(victim.sim, old);
+    expect_standing(SB_STANDING_BEHIND, SB_ROLLBACK, "counter set");
+    expect_firm_refusal(SB_ROLLBACK, "counter set");
+    expect_rescue(NEWER);
+    set(SIM_COUNTER, 0);
+    expect_opens_with(NEWER);
+}
+
+static void counter_is_another_volumes(void **state)
+{
+    (void)state;
+    struct fixture other;
+    struct sb_counter_value theirs;
+    fixture_init(&other, VICTIM_BYTES);
+    fixture_format(&other);
+    assert_true(sim_get_counter(other.sim, SIM_COUNTER, &theirs));
+    fixture_free(&other);
+    sim_set_counter(victim.sim, SIM_COUNTER, &theirs);
+
+    expect_standing(SB_STANDING_FOREIGN, SB_ROLLBACK, "counter set");
+    expect_firm_refusal(SB_ROLLBACK, "counter set");
+    assert_int_equal(try_set(SIM_COUNTER, 0), SB_BUSY);
+    set(OTHER_COUNTER, 0);
+    expect_opens_with(OLD);
+
+    struct sb_counter_value now;
+    assert_true(sim_get_counter(victim.sim, SIM_COUNTER, &now));
+    assert_memory_equal(&now, &theirs, sizeof(now));
+}
+
+static void counter_is_missing_empty_or_forged(void **state)
+{
+    (void)state;
+    struct sb_counter_value forged;
+    assert_true(sim_get_counter(victim.sim, SIM_COUNTER, &forged));
+    forged.bytes[SB_COUNTER_VALUE_BYTES - 1] ^= 1;
+
+    const struct sb_counter_value *values[] = {&forged, &(struct sb_counter_value){{0}}, NULL};
+    for (size_t i = 0; i < 3; i++) {
+        sim_set_counter(victim.sim, SIM_COUNTER, values[i]);
+        expect_standing(SB_STANDING_UNREACHABLE, SB_UNREACHABLE, "counter set");
+        expect_firm_refusal(SB_UNREACHABLE, "counter set");
+        expect_rescue(OLD);
+        set(SIM_COUNTER, 0);
+        expect_opens_with(OLD);
+    }
+}
+
+static void counter_cannot_be_read(void **state)
+{
+    (void)state;
+    sim_fail(victim.sim, SIM_COUNTER_READ, (struct sim_fault){.times = SIM_FOREVER});
+    expect_standing(SB_STANDING_UNREACHABLE, SB_UNREACHABLE, "counter");
+    expect_firm_refusal(SB_UNREACHABLE, "counter");
+    sim_heal(victim.sim);
+    expect_opens_with(OLD);
+}
+
+static void counter_is_locked_by_a_copy(void **state)
+{
+    (void)state;
+    struct sb_counter *held;
+    struct sb_counter_request request = {SIM_COUNTER, SB_COUNTER_READ, victim.keyring->header.uuid,
+                                         .secret = NULL};
+    assert_succeeds(sim_open_counter(&held, &request, &victim.error), &victim.error);
+    expect_firm_refusal(SB_BUSY, "");
+    assert_int_equal(try_set(OTHER_COUNTER, FORCE), SB_BUSY);
+    expect_rescue(OLD);
+    sb_counter_close(held);
+}
+
+static void volume_says_none(void **state)
+{
+    (void)state;
+    struct sim *anchored = snapshot();
+    set("none", 0);
+    assert_int_equal(show().standing, SB_STANDING_NONE);
+    expect_firm_refusal(SB_UNREACHABLE, "--counter none");
+    victim.options.counter = "none";
+    rewrite(NEW);
+    expect_opens_with(NEW);
+
+    victim.options.counter = NULL;
+    sim_restore_store(victim.sim, anchored);
+    expect_refusal(SB_ROLLBACK, "retired");
+}
+
+static void copy_from_before_it_had_a_counter(void **state)
+{
+    (void)state;
+    set("none", 0);
+    struct sim *unanchored = snapshot();
+    set(OTHER_COUNTER, 0);
+    rewrite(NEW);
+
+    sim_restore_store(victim.sim, unanchored);
+    expect_refusal(SB_UNREACHABLE, "--counter none");
+    victim.options.counter = OTHER_COUNTER;
+    expect_refusal(SB_ROLLBACK, "rollback");
+}
+
+static void counter_none_does_not_switch_a_counter_off(void **state)
+{
+    (void)state;
+    restore_a_backup();
+    victim.options.counter = "none";
+    assert_int_not_equal(fixture_try_open(&victim), SB_OK);
+}
+
+static void set_does_not_launder_a_rollback(void **state)
+{
+    (void)state;
+    restore_a_backup();
+    const char *const specs[] = {OTHER_COUNTER, SIM_COUNTER, "none"};
+    for (size_t i = 0; i < 3; i++) {
+        assert_fails(try_set(specs[i], 0), SB_ROLLBACK, &victim.error, "--force");
+        assert_int_equal(try_set(specs[i], KEEP_OLD), SB_ROLLBACK);
+    }
+    expect_refusal(SB_ROLLBACK, "rollback");
+    set(OTHER_COUNTER, FORCE);
+    expect_opens_with(OLD);
+}
+
+static void set_sees_a_rollback_in_the_new_counter(void **state)
+{
+    (void)state;
+    struct sim *before = snapshot();
+    set(OTHER_COUNTER, KEEP_OLD);
+    rewrite(NEW);
+    uint64_t newest = show().counter_version;
+
+    sim_restore_store(victim.sim, before);
+    assert_int_equal(try_set(OTHER_COUNTER, 0), SB_ROLLBACK);
+    set(OTHER_COUNTER, FORCE);
+    assert_true(show().volume_version > newest);
+}
+
+static void set_with_keep_old_makes_a_copy_independent(void **state)
+{
+    (void)state;
+    struct sim *original = snapshot();
+    set(OTHER_COUNTER, KEEP_OLD);
+    rewrite(NEW);
+    struct sim *copy = snapshot();
+
+    sim_restore_store(victim.sim, original);
+    expect_opens_with(OLD);
+    sim_restore_store(victim.sim, copy);
+    expect_opens_with(NEW);
+}
+
+static void set_moves_a_volume_to_another_machine_and_back(void **state)
+{
+    (void)state;
+    struct sim *home = snapshot();
+    sim_set_counter(victim.sim, SIM_COUNTER, NULL);
+    expect_refusal(SB_UNREACHABLE, "counter set");
+    set(OTHER_COUNTER, 0);
+    rewrite(NEW);
+
+    sim_restore_counters(victim.sim, home);
+    expect_refusal(SB_UNREACHABLE, "counter set");
+    set(SIM_COUNTER, 0);
+    expect_opens_with(NEW);
+    sim_restore_store(victim.sim, home);
+    expect_refusal(SB_ROLLBACK, "rollback");
+}
+
+/* Each call that set makes fails in turn, and the power goes then. */
+static void set_can_be_cut_and_run_again(void **state)
+{
+    (void)state;
+    struct sim *start = snapshot();
+    const enum sim_op ops[] = {SIM_WRITE, SIM_BARRIER, SIM_BUMP};
+    for (size_t i = 0; i < 3; i++) {
+        for (uint64_t after = 0, failures = 1; failures > 0; after++) {
+            sim_free(victim.sim);
+            victim.sim = sim_clone(start);
+            sim_fail(victim.sim, ops[i], (struct sim_fault){.after = after, .times = SIM_FOREVER});
+            try_set(OTHER_COUNTER, 0);
+            failures = sim_counts(victim.sim).failures;
+            assert_true(failures > 0 || after > 0);
+            sim_heal(victim.sim);
+            sim_cut(victim.sim, after);
+
+            expect_opens_with(OLD);
+            set(OTHER_COUNTER, 0);
+            expect_opens_with(OLD);
+        }
+    }
+}
+
+int main(void)
+{
+    const struct CMUnitTest tests[] = {
+        victim_test(counter_names_the_record),
+        victim_test(counter_names_the_base),
+        victim_test(counter_is_ahead),
+        victim_test(counter_follows_another_history),
+        victim_test(counter_is_retired),
+        victim_test(counter_is_behind),
+        victim_test(counter_is_another_volumes),
+        victim_test(counter_is_missing_empty_or_forged),
+        victim_test(counter_cannot_be_read),
+        victim_test(counter_is_locked_by_a_copy),
+        victim_test(volume_says_none),
+        victim_test(copy_from_before_it_had_a_counter),
+        victim_test(counter_none_does_not_switch_a_counter_off),
+        victim_test(set_does_not_launder_a_rollback),
+        victim_test(set_sees_a_rollback_in_the_new_counter),
+        victim_test(set_with_keep_old_makes_a_copy_independent),
+        victim_test(set_moves_a_volume_to_another_machine_and_back),
+        victim_test(set_can_be_cut_and_run_again),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}
