@@ -125,8 +125,8 @@ class Volume:
 
     def pages_in(self, content, level, first):
         span = 64 ** level * self.layout.leaf_flakes
-        return [Page(level, index, *fields, range(index * span, (index + 1) * span))
-                for index, fields in enumerate(struct.iter_unpack("<16s12sB3xI28x", content), first)]
+        return [Page(level, i, *fields, range(i * span, (i + 1) * span))
+                for i, fields in enumerate(struct.iter_unpack("<16s12sB3xI28x", content), first)]
 
     def open_page(self, page, every_copy):
         key = kdf(self.tree_key, "page", struct.pack("<IQ", page.level, page.index) + page.keycount)
@@ -142,7 +142,7 @@ class Volume:
         return content
 
     def walk(self, wanted, every_copy=False, pages=None):
-        """Yields, in order, each wanted page that is not all zeros, with its content if not lost."""
+        """Yields each wanted page that is not all zeros, in order, and its content if not lost."""
         if pages is None:
             pages = self.pages_in(self.commit.root, self.layout.top(self.commit.nuggets), 0)
         for page in filter(wanted, pages):

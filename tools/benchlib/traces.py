@@ -1,7 +1,5 @@
 """Bytes written to the store per client byte, replaying file systems' traces."""
 
-import collections
-import functools
 import gzip
 import os
 from pathlib import Path
@@ -15,40 +13,20 @@ from .common import (MIB, ROOT, Options, Sample, choose, distinct, markdown, med
 TRACES = ROOT / "test" / "traces"
 NAMES = [f"{fs}-{load}" for fs in ("f2fs", "ext4") for load in ("fresh", "aged", "fsync")]
 DEVICE_BYTES = 512 * MIB
-DEPTH = 8
-
-
-@functools.cache
-def payload(length: int) -> object:
-    return nbd.Buffer.from_bytearray(bytearray(os.urandom(length)))
 
 
 def replay(name: str, uri: str) -> int:
-    """Sends a trace in order, and returns the bytes written.
-
-    Up to DEPTH writes are in flight, if they do not overlap. Any other request goes alone.
-    """
+    """Sends a trace, one request at a time, and returns the bytes written."""
     client = nbd.NBD()
     client.connect_uri(uri)
-    flying: collections.deque[tuple[int, int, int]] = collections.deque()
-    written = 0
-
-    def land(leave: int) -> None:
-        while len(flying) > leave:
-            while not client.aio_command_completed(flying[0][0]):
-                client.poll(-1)
-            flying.popleft()
-
+    data, written = os.urandom(MIB), 0
     with gzip.open(TRACES / f"{name}.trace.gz", "rt") as trace:
         for line in trace:
             verb, first, count, flag = line.split()
             offset, length = int(first), int(count)
             flags = nbd.CMD_FLAG_FUA if flag == "fua" else 0
-            overlaps = any(start < offset + length and offset < end for _, start, end in flying)
-            land(DEPTH - 1 if verb == "write" and not overlaps else 0)
             if verb == "write":
-                cookie = client.aio_pwrite(payload(length), offset, flags=flags)
-                flying.append((cookie, offset, offset + length))
+                client.pwrite(data[:length], offset, flags)
                 written += length
             elif verb == "read":
                 client.pread(length, offset)
@@ -56,7 +34,6 @@ def replay(name: str, uri: str) -> int:
                 client.trim(length, offset, flags)
             else:
                 client.flush()
-    land(0)
     client.flush()
     client.shutdown()
     return written
