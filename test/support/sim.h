@@ -93,6 +93,7 @@ struct sim_fault {
     unsigned times; /* calls that then fail; 0 means 1 */
     int code;       /* a negative errno; 0 means -EIO */
     enum sim_effect effect;
+    bool blinding; /* after such a bump, the counter cannot be read either */
 };
 
 /* Replaces the fault of `op`. */

@@ -1,5 +1,6 @@
 /* The simulated counters. A bump is atomic, and durable as soon as it takes effect. */
 #include <assert.h>
+#include <errno.h>
 #include <stdio.h>
 #include <string.h>
 
@@ -69,6 +70,9 @@ static enum sb_status counter_write(struct sb_counter *counter, const struct sb_
                                      memcmp(&place->value, to, sizeof(*to)) == 0);
     if (follows && fault.effect == SIM_WHOLLY)
         place->value = *to;
+    if (fault.blinding)
+        self->sim->faults[SIM_COUNTER_READ] =
+            (struct sim_fault){.times = SIM_FOREVER, .code = -EIO};
     int result = sim_end(self->sim, &event, fault.code || !follows);
     return result ? unreachable(counter->address, error) : SB_OK;
 }

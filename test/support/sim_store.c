@@ -50,6 +50,9 @@ void sim_disk_free(struct sim_disk *disk)
 /* A new block: the sectors in `mask` come from `newer`, and the others from `older`. */
 static struct block *mix(const struct block *older, const uint8_t *newer, unsigned mask)
 {
+    static struct block zeros = {.references = 1}; /* a format writes hundreds */
+    if (mask == ALL_SECTORS && sb_is_zero(newer, BLOCK))
+        return block_share(&zeros);
     struct block *block = block_new(newer);
     for (size_t i = 0; i < SECTORS; i++) {
         size_t at = i * SIM_SECTOR_BYTES;
