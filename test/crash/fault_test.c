@@ -1,0 +1,108 @@
+/*
+ * Fails the Nth read, write, barrier, bump and allocation of a scenario, for every N. A call may
+ * then fail, but none raises an alarm or gives wrong data, and a cut afterwards loses nothing.
+ *
+ * Usage: test-faults [SEED]. With a seed, the clients do more, and the walk is longer.
+ */
+#include <errno.h>
+#include <inttypes.h>
+#include <stdio.h>
+
+#include "base/util.h"
+#include "crash/allocations.h"
+#include "crash/trial.h"
+#include "support/unit.h"
+
+#define ALLOCATION SIM_OPS
+
+struct kind {
+    const char *name;
+    enum sim_op op;
+    struct sim_fault fault;
+    bool fatal;
+};
+
+static const struct kind kinds[] = {
+    {"a read fails", SIM_READ, .fatal = false},
+    {"a write is torn", SIM_WRITE, .fault = {.effect = SIM_PARTLY}},
+    {"writes fail for a while", SIM_WRITE, .fault = {.times = 5, .code = -ENOSPC}},
+    {"the store goes away", SIM_WRITE, .fault = {.code = -ENOTCONN}, .fatal = true},
+    {"a barrier fails", SIM_BARRIER, .fault = {.effect = SIM_PARTLY}, .fatal = true},
+    {"the cache cannot be dropped", SIM_DROP_CACHE, .fatal = false},
+    {"a discard fails", SIM_DISCARD, .fatal = false},
+    {"the store cannot be extended", SIM_EXTEND, .fault = {.code = -ENOSPC}},
+    {"a counter read fails", SIM_COUNTER_READ, .fatal = false},
+    {"a bump is dropped", SIM_BUMP, .fault = {.effect = SIM_NOTHING}},
+    {"a bump's reply is lost", SIM_BUMP, .fault = {.effect = SIM_WHOLLY}},
+    {"bumps keep failing", SIM_BUMP, .fault = {.times = SIM_FOREVER}, .fatal = true},
+    {"the counter moves unseen", SIM_BUMP,
+     .fault = {.times = SIM_FOREVER, .effect = SIM_WHOLLY, .blinding = true}, .fatal = true},
+    {"an allocation fails", ALLOCATION, .fatal = false},
+};
+
+static const char *const walked[] = {"writes",      "trims",      "format",
+                                     "counter-set", "key-change", "header-restore",
+                                     "grow",        "forward",    "mirrored"};
+static const char *const long_walks[] = {"settling", "adoption", "thrashing", "selective"};
+
+static uint64_t first_seed;
+static bool walk_long;
+
+/* Says whether the scenario got as far as the fault. */
+static bool run_with_fault(const char *name, uint64_t seed, const struct kind *kind, uint64_t after)
+{
+    struct tally tally = {0};
+    struct trial trial;
+    trial_init(&trial, scenario_named(name), seed, &tally);
+    trial_describe("in scenario %s with seed %" PRIu64 ", when %s after %" PRIu64 " that do not\n",
+                   name, seed, kind->name, after);
+    trial.faulty = true;
+    trial.fatal = kind->fatal;
+    trial.cut_after_fault = true;
+    trial.brief = !walk_long;
+    trial.percent = 0;
+    struct sim_fault fault = kind->fault;
+    fault.after = after;
+    if (kind->op == ALLOCATION)
+        allocations_fail_after(after);
+    else
+        sim_fail(trial.fixture.sim, kind->op, fault);
+
+    trial_run(&trial);
+    bool reached = kind->op == ALLOCATION ? allocations_heal()
+                                          : sim_counts(trial.fixture.sim).calls[kind->op] > after;
+    trial_free(&trial);
+    return reached;
+}
+
+static uint64_t walk(const char *const *names, size_t count, const struct kind *kind)
+{
+    uint64_t faults = 0;
+    for (size_t i = 0; i < count; i++) {
+        for (uint64_t after = 0; run_with_fault(names[i], first_seed + i, kind, after); after++)
+            faults++;
+    }
+    return faults;
+}
+
+static void survives_the_fault_anywhere(void **state)
+{
+    const struct kind *kind = *state;
+    uint64_t faults = walk(walked, SB_COUNT_OF(walked), kind);
+    if (walk_long)
+        faults += walk(long_walks, SB_COUNT_OF(long_walks), kind);
+    print_message("faults=%" PRIu64 "\n", faults);
+    assert_true(faults > 0);
+}
+
+int main(int argc, char **argv)
+{
+    walk_long = argc > 1;
+    first_seed = walk_long ? strtoull(argv[1], NULL, 10) : 0;
+    struct CMUnitTest tests[SB_COUNT_OF(kinds)];
+    for (size_t i = 0; i < SB_COUNT_OF(kinds); i++)
+        tests[i] = (struct CMUnitTest){.name = kinds[i].name,
+                                       .test_func = survives_the_fault_anywhere,
+                                       .initial_state = (void *)&kinds[i]};
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}

@@ -1,0 +1,61 @@
+/* The header is read before any key is known. Anybody can give it a good checksum, but no MAC. */
+#include <assert.h>
+
+#include "crash/fuzz_edits.h"
+#include "support/fixture.h"
+#include "volume/layout.h"
+
+static struct fixture original;
+
+/* Checks the bounds, and says whether trying every slot is quick. */
+static bool check_fields(const struct sb_header *header)
+{
+    uint64_t work = 0;
+    assert(header->record_bytes == SB_NARROW_RECORD || header->record_bytes == SB_WIDE_RECORD);
+    assert(header->spares >= SB_MIN_SPARES && header->spares <= SB_MAX_SPARES);
+    for (size_t i = 0; i < SB_KEY_SLOTS; i++) {
+        const struct sb_cost *cost = &header->slots[i].cost;
+        if (!header->slots[i].used)
+            continue;
+        uint64_t slot_work = (uint64_t)cost->memory_kib * cost->iterations;
+        assert(cost->memory_kib <= SB_COST_MAX_MEMORY_KIB && cost->lanes <= SB_COST_MAX_LANES);
+        assert(slot_work > 0 && slot_work <= SB_COST_MAX_WORK_KIB);
+        work += slot_work;
+    }
+    return work <= 1024;
+}
+
+int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
+{
+    if (!original.sim) {
+        fixture_init(&original, SB_MIB);
+        fixture_format(&original);
+        fixture_unlock(&original);
+    }
+    if (size == 0)
+        return 0;
+    bool checksum = data[0] & 1;
+    bool both = data[0] & 2;
+    struct sb_header_block block = original.keyring->block;
+    apply_edits(block.bytes, SB_HEADER_BYTES, data + 1, size - 1);
+    if (checksum)
+        sb_hash(block.bytes + SB_HEADER_BYTES - SB_HASH_BYTES, block.bytes,
+                SB_HEADER_BYTES - SB_HASH_BYTES);
+
+    struct sb_header header;
+    struct sb_error error;
+    if (sb_header_decode(&header, &block, "fuzz", &error) != SB_OK)
+        assert(error.message[0] && !strchr(error.message, '\n'));
+    else if (!check_fields(&header))
+        return 0;
+
+    /* Whatever the store holds, only the true header is ever unlocked. */
+    struct sb_header_block copies[] = {block, both ? block : original.keyring->block};
+    struct sb_keyring *keyring;
+    if (sb_keyring_unlock(&keyring, copies, SB_COUNT_OF(copies), &original.format.passphrase,
+                          SB_ANY_SLOT, "fuzz", &error) == SB_OK) {
+        assert(memcmp(&keyring->block, &original.keyring->block, sizeof(block)) == 0);
+        sb_keyring_free(keyring);
+    }
+    return 0;
+}

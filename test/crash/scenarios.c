@@ -1,0 +1,454 @@
+/* What happens to a volume in each trial. A new operation gets a scenario, and a row below. */
+#include <string.h>
+
+#include "base/util.h"
+#include "crash/allocations.h"
+#include "crash/workload.h"
+#include "support/random.h"
+#include "volume/layout.h"
+
+enum {
+    SPARES = SB_MIN_SPARES
+};
+
+static void start(struct trial *trial)
+{
+    trial_format(trial, NULL);
+    trial_open(trial);
+}
+
+/* Few spares, so that they soon run short. */
+static void start_small(struct trial *trial)
+{
+    trial->fixture.format.sizes[0] = 32 * SB_MIB;
+    start(trial);
+}
+
+static void scatter(struct trial *trial, unsigned steps)
+{
+    work_scatter(trial, &trial->random, trial->brief ? (steps + 2) / 3 : steps);
+}
+
+static struct sb_store *store_of(struct trial *trial)
+{
+    return sim_store(trial->fixture.sim);
+}
+
+/* Clients. */
+
+static void writes(struct trial *trial)
+{
+    start(trial);
+    scatter(trial, 30);
+    trial_close(trial);
+    trial_open(trial);
+    scatter(trial, 10);
+}
+
+static void crashes(struct trial *trial)
+{
+    start(trial);
+    for (unsigned round = 0; round < 6; round++) {
+        scatter(trial, 1 + (unsigned)work_below(trial, 10));
+        trial_crash(trial);
+    }
+}
+
+static void trims(struct trial *trial)
+{
+    trial->fixture.options.discard = trial->seed / 4 % 2 == 0;
+    start(trial);
+    for (unsigned round = 0; round < 2; round++) {
+        scatter(trial, 12);
+        trial_zero_all(trial);
+    }
+    scatter(trial, 8);
+}
+
+static void stall_streams(struct trial *trial, uint64_t first_nugget)
+{
+    for (unsigned i = 0; i < SPARES + 1; i++) {
+        work_stall(trial, first_nugget + i);
+        scatter(trial, 1);
+    }
+}
+
+static void settling(struct trial *trial)
+{
+    start_small(trial);
+    stall_streams(trial, 2);
+    trial_crash(trial);
+    stall_streams(trial, 4);
+}
+
+static void adoption(struct trial *trial)
+{
+    start_small(trial);
+    work_stream(trial, 0);
+    stall_streams(trial, 2);
+    trial_crash(trial);
+    work_stream(trial, 0);
+    stall_streams(trial, 2);
+}
+
+/* Changes more pages than the cache holds. */
+static void thrashing(struct trial *trial)
+{
+    trial->fixture.format.sizes[0] = 1024 * SB_GIB;
+    trial->fixture.options.cache_bytes = 1;
+    start(trial);
+    uint64_t stride = work_disk_flakes(trial, 0) / 100;
+    for (unsigned step = 0; step < 200; step++)
+        trial_write(trial, 0, work_below(trial, 100) * stride, 1);
+}
+
+/* Owners. */
+
+static void fill_a_little(struct trial *trial)
+{
+    scatter(trial, 8);
+}
+
+static void format(struct trial *trial)
+{
+    trial_format(trial, work_below(trial, 2) ? fill_a_little : NULL);
+    trial_open(trial);
+    scatter(trial, 8);
+    trial_close(trial);
+    if (work_below(trial, 2))
+        trial->fixture.format.counter.spec = counter_specs[2];
+    trial->fixture.format.counter.force = true;
+    trial->fixture.format.wide = work_below(trial, 2);
+    trial_format(trial, fill_a_little);
+    trial_open(trial);
+}
+
+static void counter_set(struct trial *trial)
+{
+    struct fixture *fixture = &trial->fixture;
+    start(trial);
+    for (unsigned round = 0; round < 4; round++) {
+        scatter(trial, 4);
+        trial_close(trial);
+        unsigned counter = (unsigned)work_below(trial, COUNTER_SPECS);
+        struct sb_binding binding = {.spec = counter_specs[counter]};
+        struct sb_volume_info after;
+        size_t change = trial_begin_fact(trial, FACT_COUNTER, counter);
+        enum sb_status status =
+            sb_volume_set_counter(store_of(trial), fixture->keyring, &fixture->options, &binding,
+                                  work_below(trial, 4) == 0, &after, &fixture->error);
+        trial_end_fact(trial, change, status, "counter set");
+        trial_open(trial);
+    }
+}
+
+static enum sb_status change_key(struct fixture *fixture, unsigned key)
+{
+    struct sb_passphrase passphrase = trial_passphrase(key);
+    int slot = fixture->keyring->opened_slot;
+    SB_TRY(sb_keyring_set_slot(fixture->keyring, &slot, &passphrase, &fixture->format.cost,
+                               &fixture->error));
+    const struct sb_header_block *block = sb_keyring_encode(fixture->keyring);
+    if (fixture->volume)
+        return sb_volume_set_header(fixture->volume, block, &fixture->error);
+    return sb_header_write(sim_store(fixture->sim), block, &fixture->error);
+}
+
+static void next_key(struct trial *trial)
+{
+    size_t change = trial_begin_fact(trial, FACT_KEY, ++trial->keys);
+    trial_end_fact(trial, change, change_key(&trial->fixture, trial->keys), "key change");
+}
+
+static void key_change(struct trial *trial)
+{
+    start(trial);
+    scatter(trial, 4);
+    next_key(trial);
+    scatter(trial, 2);
+    trial_crash(trial);
+    trial_close(trial);
+    next_key(trial);
+    trial_open(trial);
+}
+
+static void header_restore(struct trial *trial)
+{
+    struct fixture *fixture = &trial->fixture;
+    start(trial);
+    struct fixture backup;
+    unsigned key = trial->keys;
+    allocations_excuse(true);
+    fixture_fork(&backup, fixture, fixture->sim);
+    allocations_excuse(false);
+    next_key(trial);
+    scatter(trial, 4);
+    trial_close(trial);
+
+    struct sb_header_block garbage;
+    memset(&garbage, 0xee, sizeof(garbage));
+    uint64_t destroyed = trial->faulty ? 0 : work_below(trial, 1 << SB_HEADER_COPIES);
+    for (unsigned copy = 0; copy < SB_HEADER_COPIES; copy++) {
+        if (destroyed >> copy & 1)
+            sim_poke(fixture->sim, &garbage, sizeof(garbage), sb_header_offset(copy));
+    }
+    if (destroyed == (1 << SB_HEADER_COPIES) - 1)
+        trial_set_fact(trial, FACT_KEY, 0);
+    size_t change = trial_begin_fact(trial, FACT_KEY, key);
+    trial_end_fact(trial, change,
+                   sb_volume_restore_header(store_of(trial), backup.keyring, &fixture->error),
+                   "header restore");
+    sb_keyring_free(backup.keyring);
+    trial_open(trial);
+}
+
+static void grow_to(struct trial *trial, uint64_t size)
+{
+    struct fixture *fixture = &trial->fixture;
+    size_t change = trial_begin_fact(trial, FACT_SIZE, size);
+    trial_end_fact(trial, change, sb_volume_grow(fixture->volume, size, &fixture->error), "grow");
+    trial_close(trial);
+    trial_open(trial);
+}
+
+/* Within a nugget, within a group, and by one level of the tree or by several. */
+static void grow(struct trial *trial)
+{
+    static const uint64_t steps[] = {8 * SB_KIB,   3 * SB_MIB, 20 * SB_MIB,
+                                     100 * SB_MIB, 2 * SB_GIB, 2048 * SB_GIB};
+    trial->fixture.format.sizes[0] = SB_MIB + (1 + work_below(trial, 500)) * 16 * SB_KIB;
+    start(trial);
+    for (unsigned round = 0; round < 3; round++) {
+        scatter(trial, 8);
+        grow_to(trial, sb_volume_size(trial->fixture.volume, 0) +
+                           steps[work_below(trial, SB_COUNT_OF(steps))]);
+    }
+    scatter(trial, 8);
+}
+
+static void spoil_page(struct trial *trial, const struct sb_layout *layout, unsigned level)
+{
+    unsigned copy = (unsigned)work_below(trial, sb_page_copies(level));
+    for (unsigned twin = 0; twin < 2; twin++)
+        sim_flip(trial->fixture.sim, sb_page_offset(layout, level, 0, twin, copy));
+}
+
+/* Spoils a flake, a copy of a page, and the first leaf, which has a parked flake. */
+static void repair(struct trial *trial)
+{
+    struct fixture *fixture = &trial->fixture;
+    struct sb_findings findings = {0};
+    trial->percent = 0;
+    start(trial);
+    scatter(trial, 10);
+    trial_write(trial, 0, NUGGET, 2);
+    trial_flush(trial);
+    trial_write(trial, 0, 0, 2);
+    trial_close(trial);
+    trial_open(trial); /* so that no damage falls in the last commit */
+    uint64_t place = fixture_locate(fixture, NUGGET);
+    trial_close(trial);
+    trial_watch(trial);
+
+    struct sb_header *header = &fixture->keyring->header;
+    struct sb_layout layout = sb_layout_of(header->record_bytes, header->spares);
+    trial_lose(trial, NUGGET, 1);
+    trial_lose(trial, 0, layout.leaf_flakes);
+    trial_set_fact(trial, FACT_DAMAGED, true);
+    sim_flip(fixture->sim, place);
+    spoil_page(trial, &layout, 0);
+    spoil_page(trial, &layout, 1);
+
+    trial->percent = 100;
+    trial_open(trial);
+    size_t change = trial_begin_fact(trial, FACT_DAMAGED, false);
+    enum sb_status status = sb_volume_repair(fixture->volume, NULL, &findings, &fixture->error);
+    trial_end_fact(trial, change, status, "repair");
+    free(findings.ranges);
+    trial_write(trial, 0, 1, 4);
+    trial_write(trial, 0, NUGGET, 1);
+    trial_flush(trial);
+}
+
+/* Strategies. */
+
+static const enum sb_cipher_id switched[] = {SB_CHACHA20, SB_AES_256_GCM, SB_CHACHA8};
+
+static void switch_cipher(struct trial *trial)
+{
+    struct fixture *fixture = &trial->fixture;
+    struct sb_summary summary = fixture_info(fixture).summary;
+    unsigned choices = summary.strategy == SB_FORWARD ? SB_COUNT_OF(switched) : summary.regions;
+    unsigned choice = (unsigned)work_below(trial, choices);
+    if (summary.region[choice].destroyed)
+        return;
+    const struct sb_cipher *cipher = sb_cipher_by_id(switched[choice]);
+    size_t change = trial_begin_fact(trial, FACT_CIPHER, cipher->id);
+    trial_end_fact(trial, change, sb_volume_set_cipher(fixture->volume, cipher, &fixture->error),
+                   "cipher set");
+}
+
+static void convert(struct trial *trial)
+{
+    struct fixture *fixture = &trial->fixture;
+    trial_passed(trial, sb_volume_convert(fixture->volume, NULL, &fixture->error), "convert");
+}
+
+static void panic(struct trial *trial)
+{
+    struct fixture *fixture = &trial->fixture;
+    size_t cipher = trial_begin_fact(trial, FACT_CIPHER, switched[fixture->format.regions - 1]);
+    size_t change = trial_begin_fact(trial, FACT_PANICKED, true);
+    enum sb_status status = sb_volume_panic(fixture->volume, &fixture->error);
+    model_end(trial->model, cipher, status == SB_OK);
+    if (trial_end_fact(trial, change, status, "panic"))
+        trial_passed(trial, sb_volume_discard_destroyed(fixture->volume, &fixture->error),
+                     "the discard after a panic");
+}
+
+static void start_regions(struct trial *trial, enum sb_strategy strategy)
+{
+    struct sb_format_options *format = &trial->fixture.format;
+    format->strategy = strategy;
+    format->regions = 2 + (unsigned)work_below(trial, 2);
+    format->sizes[0] = work_below(trial, 2) ? 12 * SB_MIB + 8 * SB_KIB : 100 * SB_GIB;
+    for (unsigned i = 0; i < format->regions; i++) {
+        format->ciphers[i] = sb_cipher_by_id(switched[i]);
+        if (strategy == SB_SELECTIVE)
+            format->sizes[i] = format->sizes[0] + i * SB_MIB;
+    }
+    start(trial);
+}
+
+static void switch_in_mid_write(struct trial *trial)
+{
+    for (unsigned round = 0; round < 3; round++) {
+        scatter(trial, 8);
+        switch_cipher(trial);
+    }
+    scatter(trial, 4);
+}
+
+static void forward(struct trial *trial)
+{
+    trial->fixture.options.forward = (unsigned)work_below(trial, 3);
+    start(trial);
+    switch_in_mid_write(trial);
+    convert(trial);
+    scatter(trial, 4);
+}
+
+static void selective(struct trial *trial)
+{
+    start_regions(trial, SB_SELECTIVE);
+    switch_in_mid_write(trial);
+}
+
+static void mirrored(struct trial *trial)
+{
+    start_regions(trial, SB_MIRRORED);
+    switch_in_mid_write(trial);
+    panic(trial);
+    scatter(trial, 8);
+}
+
+/* The cipher whose records have extra bytes. */
+static void freestyle(struct trial *trial)
+{
+    trial->fixture.format.ciphers[0] = sb_cipher_by_id(SB_FREESTYLE_FAST);
+    start_small(trial);
+    scatter(trial, 10);
+    stall_streams(trial, 2);
+    switch_cipher(trial);
+    convert(trial);
+}
+
+/* Several clients, and the volume's own threads. */
+
+static void scatter_long(struct trial *trial, uint64_t *random)
+{
+    work_scatter(trial, random, 60);
+}
+
+static void stream_and_scatter(struct trial *trial, uint64_t *random)
+{
+    work_stream(trial, random_below(random, 2));
+    for (unsigned round = 0; round < 8; round++) {
+        work_stall(trial, random_below(random, 12));
+        work_scatter(trial, random, 6);
+        trial_read(trial, 0, random_below(random, 2 * NUGGET), 16);
+    }
+}
+
+static void busy(struct trial *trial)
+{
+    start_small(trial);
+    work_together(trial, stream_and_scatter, NULL);
+    trial_crash(trial);
+    work_together(trial, stream_and_scatter, next_key);
+}
+
+static void switch_and_convert(struct trial *trial)
+{
+    switch_in_mid_write(trial);
+    convert(trial);
+}
+
+static void busy_forward(struct trial *trial)
+{
+    trial->fixture.options.forward = 2;
+    start(trial);
+    work_together(trial, scatter_long, switch_and_convert);
+}
+
+static void busy_selective(struct trial *trial)
+{
+    start_regions(trial, SB_SELECTIVE);
+    work_together(trial, scatter_long, switch_in_mid_write);
+}
+
+static void switch_and_panic(struct trial *trial)
+{
+    switch_in_mid_write(trial);
+    panic(trial);
+}
+
+static void busy_mirrored(struct trial *trial)
+{
+    start_regions(trial, SB_MIRRORED);
+    work_together(trial, scatter_long, switch_and_panic);
+}
+
+const struct scenario scenarios[] = {
+    {"writes", writes, .percent = 100, .seeds = 8},
+    {"crashes", crashes, .percent = 100, .seeds = 8},
+    {"trims", trims, .percent = 100, .seeds = 4},
+    {"settling", settling, .percent = 25, .seeds = 4},
+    {"adoption", adoption, .percent = 15, .seeds = 4},
+    {"thrashing", thrashing, .percent = 3, .seeds = 4},
+    {"format", format, .percent = 100, .seeds = 4},
+    {"counter-set", counter_set, .percent = 100, .seeds = 4},
+    {"key-change", key_change, .percent = 100, .seeds = 4},
+    {"header-restore", header_restore, .percent = 100, .seeds = 8},
+    {"grow", grow, .percent = 100, .seeds = 4},
+    {"repair", repair, .percent = 100, .seeds = 4},
+    {"forward", forward, .percent = 100, .seeds = 4},
+    {"selective", selective, .percent = 50, .seeds = 4},
+    {"mirrored", mirrored, .percent = 50, .seeds = 4},
+    {"freestyle", freestyle, .percent = 5, .seeds = 2},
+    {"busy", busy, .percent = 4, .seeds = 4, .threaded = true},
+    {"busy-forward", busy_forward, .percent = 10, .seeds = 4, .threaded = true},
+    {"busy-selective", busy_selective, .percent = 10, .seeds = 4, .threaded = true},
+    {"busy-mirrored", busy_mirrored, .percent = 10, .seeds = 4, .threaded = true},
+};
+
+const size_t scenario_count = SB_COUNT_OF(scenarios);
+
+const struct scenario *scenario_named(const char *name)
+{
+    for (size_t i = 0; i < scenario_count; i++) {
+        if (strcmp(scenarios[i].name, name) == 0)
+            return &scenarios[i];
+    }
+    return NULL;
+}
