@@ -245,9 +245,11 @@ void sb_receive_turn(struct sb_connection *connection)
         ssize_t got = read_socket(connection);
         if (got == -EAGAIN && !stopping) {
             /* A stop that began during the read still owes the socket one more look. */
-            input->state = connection->server->stopping ? SB_INPUT_READY : SB_INPUT_WAITING;
+            bool again = connection->server->stopping || sb_linger(connection);
+            input->state = again ? SB_INPUT_READY : SB_INPUT_WAITING;
             return;
         }
+        sb_linger_end(connection);
         outcome = got > 0 ? parse(connection) : FINISHED;
     }
     input->state = outcome == NEEDS_ROOM ? SB_INPUT_HELD : SB_INPUT_READY;

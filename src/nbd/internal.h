@@ -29,7 +29,6 @@ enum {
     SB_REQUESTS = 128, /* unanswered on one connection; as deep as the kernel's queue */
     SB_SLOTS = SB_MAX_CONNECTIONS + SB_MAX_EXPORTS,
     SB_WORKERS = 32,
-    SB_HEAVY_BYTES = 32 << 10, /* work that takes longer than waking a thread */
 };
 
 /* Something to send. When it has gone, so has the piece or request that it is part of. */
@@ -92,6 +91,13 @@ struct sb_input {
     size_t start, end; /* of what the inbox holds */
 };
 
+/* See linger.c. */
+struct sb_linger {
+    uint64_t since;   /* or 0 */
+    unsigned rest;    /* waits to sleep through before it is tried again */
+    unsigned penalty; /* the next rest */
+};
+
 struct sb_output {
     enum {
         SB_OUTPUT_READY,
@@ -112,6 +118,7 @@ struct sb_connection {
     enum sb_phase phase;
     struct sb_input input;
     struct sb_output output;
+    struct sb_linger linger;
 
     STAILQ_HEAD(, sb_piece) runnable;
     size_t runnable_weight;
@@ -214,6 +221,13 @@ void sb_receive_turn(struct sb_connection *connection);
 /* Gives up a request that has only partly arrived. Not during a receiving turn. */
 void sb_input_end(struct sb_connection *connection);
 
+/* linger.c */
+
+/* The socket is empty. Returns whether to look again at once, instead of leaving it to epoll. */
+bool sb_linger(struct sb_connection *connection);
+/* Bytes have come. */
+void sb_linger_end(struct sb_connection *connection);
+
 /* request.c */
 
 /* NULL if too many are unanswered. The caller has a hold on it. */
@@ -246,13 +260,13 @@ void sb_summon(struct sb_server *server);
 /* These two bracket a call of the export: they let go of the lock, and take it again. */
 void sb_enter_export(struct sb_worker *worker, struct sb_connection *connection, size_t weight);
 void sb_leave_export(struct sb_worker *worker, size_t weight);
-/* A thread. Called without the lock. */
-void *sb_worker_main(void *worker);
+/* The thread of a struct sb_worker. Called without the lock. */
+void *sb_worker_main(void *argument);
 
 /* keeper.c */
 
 void sb_keeper_ring(struct sb_server *server);
 /* Notes that the client has sent or taken a piece. */
 void sb_keeper_credit(struct sb_connection *connection);
-/* A thread, which ends once a stopping server has no connections. Called without the lock. */
-void *sb_keeper_main(void *server);
+/* A server's thread, which ends once it is stopping and unconnected. Called without the lock. */
+void *sb_keeper_main(void *argument);

@@ -6,7 +6,7 @@
  * of the exports, of the log sink and of the C library's threads and clock:
  *
  *     accept4 close epoll_ctl epoll_wait epoll_pwait fcntl getsockopt poll ppoll read recv
- *     recvfrom recvmsg send sendmsg sendto setsockopt shutdown write madvise munmap
+ *     recvfrom recvmsg send sendmsg sendto setsockopt shutdown write sched_yield munmap
  *
  * It never raises SIGPIPE.
  */

@@ -5,6 +5,7 @@
  * and epoll does not watch a socket that a worker will come back to. Others are woken only for
  * heavy work, up to one for each processor, or when the export is waiting on a slow store.
  */
+#include <sched.h>
 #include <sys/epoll.h>
 #include <sys/eventfd.h>
 
@@ -15,6 +16,7 @@
 enum {
     SEND_WEIGHT = 32 << 10,    /* replies wait for company during at most this much work */
     FLUSH_WEIGHT = 256 << 10,  /* and flushes, during this much */
+    HEAVY_WEIGHT = 32 << 10,   /* a piece that takes longer than waking a worker */
     BACKLOG_WEIGHT = 96 << 10, /* small pieces that are worth a second worker */
 
     /* A call that takes longer than any processor would need was waiting for the store. */
@@ -82,10 +84,12 @@ void sb_enter_export(struct sb_worker *worker, struct sb_connection *connection,
     struct sb_server *server = worker->server;
     struct sb_crew *crew = &server->crew;
     struct sb_input *input = &connection->input;
-    bool long_call = weight >= SB_HEAVY_BYTES || is_slow(crew) || crew->blocked > 0;
+    bool store_waits = is_slow(crew) || crew->blocked > 0;
+    bool long_call = weight >= HEAVY_WEIGHT || store_waits;
 
-    /* With nothing to hand over yet, let the next request wake a worker, if there is one. */
-    if (long_call && input->state == SB_INPUT_READY && input->drained && !input->request &&
+    /* If a second worker would find nothing and not linger, let the next request wake it. */
+    if (long_call && (store_waits || connection->linger.rest > 0) &&
+        input->state == SB_INPUT_READY && input->drained && !input->request &&
         STAILQ_EMPTY(&connection->runnable) && !server->stopping)
         input->state = SB_INPUT_WAITING;
     sb_connection_update(connection);
@@ -122,7 +126,8 @@ static void take_turn(struct sb_worker *worker, struct sb_connection *connection
     TAILQ_REMOVE(&worker->server->crew.schedule, connection, schedule_link);
     connection->scheduled = false;
     connection->turns++;
-    switch (next_turn(connection)) {
+    enum turn turn = next_turn(connection);
+    switch (turn) {
     case SEND:
         sb_send_turn(connection);
         break;
@@ -140,6 +145,13 @@ static void take_turn(struct sb_worker *worker, struct sb_connection *connection
     }
     connection->turns--;
     sb_connection_update(connection);
+
+    if (turn == RECEIVE && connection->linger.since != 0) {
+        /* The client may be waiting for this very processor. */
+        pthread_mutex_unlock(&worker->server->lock);
+        sched_yield();
+        pthread_mutex_lock(&worker->server->lock);
+    }
 }
 
 /* An event may be left over from the slot's last connection. That costs only an idle turn. */
