@@ -42,6 +42,7 @@ endif()
 
 include(vendor/dependencies.cmake)
 add_subdirectory(src)
+add_subdirectory(tools/packaging)
 if(BUILD_TESTING)
   add_subdirectory(test)
 endif()

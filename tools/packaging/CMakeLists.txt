@@ -1,0 +1,34 @@
+# What `cmake --install` installs, and how `cpack` makes a .deb of it.
+install(TARGETS strongbox)
+install(DIRECTORY ${PROJECT_SOURCE_DIR}/include/strongbox TYPE INCLUDE)
+install(DIRECTORY ${PROJECT_SOURCE_DIR}/docs/man/ DESTINATION ${CMAKE_INSTALL_MANDIR}/man1)
+install(DIRECTORY ${PROJECT_SOURCE_DIR}/docs/ TYPE DOC PATTERN man EXCLUDE)
+install(FILES ${PROJECT_SOURCE_DIR}/LICENSE TYPE DOC RENAME copyright)
+install(FILES strongbox@.service DESTINATION lib/systemd/system)
+foreach(command sb-init sb-daemon sb-ctl)
+  install(FILES completion.bash RENAME ${command}
+          DESTINATION ${CMAKE_INSTALL_DATADIR}/bash-completion/completions)
+endforeach()
+
+# The prefix can still change at install time, so the .pc file finds its way from where it lies.
+set(pc_directory ${CMAKE_INSTALL_FULL_LIBDIR}/pkgconfig)
+file(RELATIVE_PATH pc_to_include ${pc_directory} ${CMAKE_INSTALL_FULL_INCLUDEDIR})
+configure_file(strongbox.pc.in strongbox.pc @ONLY)
+install(FILES ${CMAKE_CURRENT_BINARY_DIR}/strongbox.pc
+        DESTINATION ${CMAKE_INSTALL_LIBDIR}/pkgconfig)
+
+set(CPACK_GENERATOR DEB)
+set(CPACK_STRIP_FILES ON)
+set(CPACK_PACKAGE_CONTACT "The StrongBox project" CACHE STRING "The .deb's Maintainer field")
+set(CPACK_PACKAGE_DESCRIPTION
+    "StrongBox serves an encrypted disk over NBD, to the kernel or to any other
+client. It authenticates every block, and a counter in a file, an eMMC or a
+TPM exposes an old copy. This package holds the commands and libstrongbox.")
+set(CPACK_DEBIAN_FILE_NAME DEB-DEFAULT)
+set(CPACK_DEBIAN_PACKAGE_SECTION admin)
+set(CPACK_DEBIAN_PACKAGE_SHLIBDEPS ON)
+set(CPACK_DEBIAN_PACKAGE_GENERATE_SHLIBS ON)
+set(CPACK_DEBIAN_PACKAGE_GENERATE_SHLIBS_POLICY ">=")
+set(CPACK_DEBIAN_PACKAGE_RECOMMENDS "kmod")
+set(CPACK_DEBIAN_PACKAGE_SUGGESTS "f2fs-tools, libnbd-bin, mmc-utils")
+include(CPack)
