@@ -197,6 +197,8 @@ void sb_pool_init(struct sb_server *server);
 /* Whether the connection may take `count` pieces now. If not, it is resumed when that may change.
  */
 bool sb_pool_admit(struct sb_connection *connection, unsigned count);
+/* Whether a connection is waiting with no piece at all, so that only others can get it moving. */
+bool sb_pool_starves(const struct sb_pool *pool);
 struct sb_piece *sb_pool_take(struct sb_connection *connection);
 void sb_pool_give(struct sb_connection *connection, struct sb_piece *piece);
 void sb_pool_leave_line(struct sb_connection *connection);

@@ -75,7 +75,7 @@ static void judge(struct sb_connection *connection)
 {
     bool in_the_way =
         connection->server->stopping || (!connection->kernel && connection->pieces > 0 &&
-                                         !TAILQ_EMPTY(&connection->server->pool.line));
+                                         sb_pool_starves(&connection->server->pool));
     if (in_the_way && waits_for_client(connection) && ++connection->lag >= MAX_LAG) {
         sb_log(SB_LOG_WARNING, "dropped a stalled NBD client that %s",
                connection->server->stopping ? "delayed the stop" : "held up others");

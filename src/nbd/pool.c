@@ -71,6 +71,15 @@ bool sb_pool_admit(struct sb_connection *connection, unsigned count)
     return false;
 }
 
+bool sb_pool_starves(const struct sb_pool *pool)
+{
+    for (struct sb_connection *c = TAILQ_FIRST(&pool->line); c; c = TAILQ_NEXT(c, line_link)) {
+        if (c->pieces == 0)
+            return true;
+    }
+    return false;
+}
+
 struct sb_piece *sb_pool_take(struct sb_connection *connection)
 {
     struct sb_pool *pool = &connection->server->pool;

@@ -194,6 +194,23 @@ static void a_stalled_client_starves_nobody(void **state)
     assert_in_range(raw_expect_end(deaf), 1, 32 * SB_MIB);
 }
 
+static void clients_may_pause_while_nobody_starves(void **state)
+{
+    struct harness *harness = *state;
+    int paused[10]; /* enough to borrow all that there is */
+    for (unsigned i = 0; i < SB_COUNT_OF(paused); i++) {
+        paused[i] = raw_open(harness);
+        send_reads(paused[i], 64, 128 << 10);
+    }
+    SB_AUTO_CLOSE int fd = raw_open(harness);
+    sb_sleep_ms(2500); /* longer than a client that is in the way gets */
+    raw_expect_service(harness, fd);
+    for (unsigned i = 0; i < SB_COUNT_OF(paused); i++) {
+        assert_false(has_hung_up(paused[i]));
+        close(paused[i]);
+    }
+}
+
 static void clients_stalled_in_mid_payload_make_way_but_the_kernel_stays(void **state)
 {
     struct harness *harness = *state;
@@ -336,6 +353,7 @@ int main(void)
         HARNESS_TEST(one_connection_keeps_a_slow_store_busy),
         HARNESS_TEST(a_newcomer_is_served_while_every_worker_is_busy),
         HARNESS_TEST(a_stalled_client_starves_nobody),
+        HARNESS_TEST(clients_may_pause_while_nobody_starves),
         HARNESS_TEST(clients_stalled_in_mid_payload_make_way_but_the_kernel_stays),
         HARNESS_TEST(the_largest_reads_take_turns),
         HARNESS_TEST(dropped_handshakes_leak_nothing),
