@@ -227,15 +227,18 @@ enum sb_status sb_header_put(struct sb_store *store, const struct sb_header_bloc
 static uint64_t worth(struct sb_store *store, unsigned copy)
 {
     struct sb_header_block block;
-    sb_header_fetch(&block, store, copy);
-    return is_intact(&block) ? sb_get_le64(block.bytes + AT_SEQUENCE) : 0;
+    if (sb_header_fetch(&block, store, copy) != 0)
+        return 1; /* It may be whole, so it is worth more than one that is known not to be. */
+    return is_intact(&block) ? 1 + sb_get_le64(block.bytes + AT_SEQUENCE) : 0;
 }
 
 enum sb_status sb_header_write(struct sb_store *store, const struct sb_header_block *block,
                                struct sb_error *error)
 {
-    /* The copy that is to survive may so far be only in the cache, left by a killed writer. */
+    /* Rule 3: a copy that looks whole may be so only in the cache, after a kill or an error. */
     int rc = store->ops->barrier(store);
+    if (rc == 0)
+        rc = store->ops->drop_cache(store);
     if (rc)
         return sb_fail_errno(error, rc, "cannot flush %s", store->name);
 

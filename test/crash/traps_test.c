@@ -229,12 +229,14 @@ static void a_volume_grows_after_adoptions(void **state)
     fixture_expect_clean(fixture);
 }
 
-static void tear_records(void *context, struct sim *sim, const struct sim_event *event)
+/* Leaves the machine as a cut in the next write would, with all of that write torn. */
+static void tear_first_write(void *context, struct sim *sim, const struct sim_event *event)
 {
     struct sim **torn = context;
     if (event->op != SIM_WRITE || !event->done || event->count == 0 || *torn)
         return;
     *torn = sim_clone(sim);
+    sim_cut_dropping(*torn, 0, SIZE_MAX);
     for (size_t i = 0; i < event->count; i++)
         sim_flip(*torn, event->ios[i].offset + 1000);
 }
@@ -258,7 +260,7 @@ static void a_torn_record_after_a_forced_open_loses_nothing(void **state)
         fixture_fork(&forced, fixture, sim_clone(backup));
         sim_restore_counters(forced.sim, fixture->sim);
         forced.options.force = true;
-        sim_watch(forced.sim, tear_records, (void *)&torn);
+        sim_watch(forced.sim, tear_first_write, (void *)&torn);
         fixture_open(&forced);
         stage_open_cut(&after, &forced, torn, 0, 0);
         fixture_expect(&after, 0, 1, 2);
@@ -267,6 +269,42 @@ static void a_torn_record_after_a_forced_open_loses_nothing(void **state)
         sim_free(torn);
     }
     sim_free(backup);
+}
+
+static enum sb_status write_header(struct fixture *fixture)
+{
+    return sb_header_write(sim_store(fixture->sim), sb_keyring_encode(fixture->keyring),
+                           &fixture->error);
+}
+
+static void expect_a_header_after_a_torn_write(struct fixture *fixture)
+{
+    struct fixture after;
+    struct sim *torn = NULL;
+    sim_watch(fixture->sim, tear_first_write, (void *)&torn);
+    assert_int_equal(write_header(fixture), SB_OK);
+    fixture_fork(&after, fixture, torn);
+    fixture_unlock(&after);
+    fixture_free(&after);
+}
+
+static void a_header_that_is_whole_only_in_the_cache_goes_first(void **state)
+{
+    struct fixture *fixture = *state;
+    fixture_close(fixture);
+    sim_flip(fixture->sim, sb_header_offset(0) + 100);
+    sim_fail(fixture->sim, SIM_BARRIER, (struct sim_fault){.after = 1, .effect = SIM_NOTHING});
+    assert_int_equal(write_header(fixture), SB_IO);
+    expect_a_header_after_a_torn_write(fixture);
+}
+
+static void a_damaged_header_goes_before_an_unreadable_one(void **state)
+{
+    struct fixture *fixture = *state;
+    fixture_close(fixture);
+    sim_flip(fixture->sim, sb_header_offset(1) + 100);
+    sim_fail_range(fixture->sim, SIM_READ, sb_header_offset(0), 1);
+    expect_a_header_after_a_torn_write(fixture);
 }
 
 int main(int argc, char **argv)
@@ -282,6 +320,8 @@ int main(int argc, char **argv)
         STAGED(no_spare_place_is_given_out_while_a_leaf_is_unread),
         STAGED(a_volume_grows_after_adoptions),
         STAGED(a_torn_record_after_a_forced_open_loses_nothing),
+        STAGED(a_header_that_is_whole_only_in_the_cache_goes_first),
+        STAGED(a_damaged_header_goes_before_an_unreadable_one),
     };
     stage_select(argc, argv);
     return cmocka_run_group_tests(tests, NULL, NULL);
