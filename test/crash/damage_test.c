@@ -204,6 +204,42 @@ static void an_unreadable_block_costs_at_most_512_kib(void **state)
     destroy_each_block(SIM_COUNTER, break_block);
 }
 
+/* Two bad blocks, not one: the page takes with it the homes that its nuggets had adopted. */
+static void repair_finds_homes_below_a_lost_page(void **state)
+{
+    (void)state;
+    enum {
+        BELOW = 32, /* nuggets */
+        ALL = BELOW + 4,
+    };
+    const struct sb_layout layout = sb_layout_of(SB_NARROW_RECORD, SB_MIN_SPARES);
+    struct fixture fixture;
+    struct sb_findings findings = {0};
+    fixture_start(&fixture, ALL * SB_MIB);
+    for (uint64_t stamp = 1; stamp <= 3; stamp++) {
+        fixture_write(&fixture, (BELOW - 4) * NUGGET, 8 * NUGGET, stamp);
+        fixture_flush(&fixture);
+    }
+    assert_true(fixture_info(&fixture).statistics.adoptions >= 8);
+    fixture_close(&fixture);
+    for (unsigned i = 0; i < 4; i++)
+        flip_block(fixture.sim, sb_page_offset(&layout, 1, 0, i / 2, i % 2));
+
+    fixture_open(&fixture);
+    assert_int_equal(sb_volume_repair(fixture.volume, NULL, &findings, &fixture.error), SB_OK);
+    assert_int_equal(findings.bad_bytes, BELOW * SB_MIB);
+    free(findings.ranges);
+    uint64_t stamp;
+    assert_int_equal(fixture_try_read(&fixture, BELOW * NUGGET - 1, &stamp), -EBADMSG);
+    for (stamp = 4; stamp <= 5; stamp++) {
+        fixture_write(&fixture, 0, BELOW * NUGGET, stamp);
+        fixture_flush(&fixture);
+    }
+    fixture_expect(&fixture, BELOW * NUGGET, (ALL - BELOW) * NUGGET, 3);
+    fixture_expect_clean(&fixture);
+    fixture_free(&fixture);
+}
+
 /* Returns how many requests were refused. */
 static unsigned fill_up(struct fixture *fixture, uint64_t room)
 {
@@ -258,6 +294,7 @@ int main(void)
         cmocka_unit_test(a_zeroed_block_costs_at_most_512_kib),
         cmocka_unit_test(a_changed_block_costs_at_most_512_kib_with_no_counter),
         cmocka_unit_test(an_unreadable_block_costs_at_most_512_kib),
+        cmocka_unit_test(repair_finds_homes_below_a_lost_page),
         cmocka_unit_test(a_full_store_refuses_writes_and_carries_on),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

@@ -91,6 +91,23 @@ static void adoption(struct trial *trial)
     stall_streams(trial, 2);
 }
 
+/* Scattered overwrites of more flakes than the spares hold. */
+static void overflow(struct trial *trial)
+{
+    enum {
+        PIECE = 16,
+        PIECES = (SPARES + 1) * NUGGET / PIECE,
+    };
+    start_small(trial);
+    trial_write(trial, 0, 0, (size_t)PIECES * PIECE);
+    trial_flush(trial);
+    for (uint64_t i = 0; i < PIECES + PIECES / 4; i++) {
+        trial_write(trial, 0, i * 37 % PIECES * PIECE, PIECE);
+        if (work_below(trial, 30) == 0)
+            trial_flush(trial);
+    }
+}
+
 /* Changes more pages than the cache holds. */
 static void thrashing(struct trial *trial)
 {
@@ -306,12 +323,12 @@ static void panic(struct trial *trial)
                      "the discard after a panic");
 }
 
-static void start_regions(struct trial *trial, enum sb_strategy strategy)
+static void start_regions(struct trial *trial, enum sb_strategy strategy, bool small)
 {
     struct sb_format_options *format = &trial->fixture.format;
     format->strategy = strategy;
     format->regions = 2 + (unsigned)work_below(trial, 2);
-    format->sizes[0] = work_below(trial, 2) ? 12 * SB_MIB + 8 * SB_KIB : 100 * SB_GIB;
+    format->sizes[0] = small || work_below(trial, 2) ? 12 * SB_MIB + 8 * SB_KIB : 100 * SB_GIB;
     for (unsigned i = 0; i < format->regions; i++) {
         format->ciphers[i] = sb_cipher_by_id(switched[i]);
         if (strategy == SB_SELECTIVE)
@@ -340,13 +357,13 @@ static void forward(struct trial *trial)
 
 static void selective(struct trial *trial)
 {
-    start_regions(trial, SB_SELECTIVE);
+    start_regions(trial, SB_SELECTIVE, false);
     switch_in_mid_write(trial);
 }
 
 static void mirrored(struct trial *trial)
 {
-    start_regions(trial, SB_MIRRORED);
+    start_regions(trial, SB_MIRRORED, false);
     switch_in_mid_write(trial);
     panic(trial);
     scatter(trial, 8);
@@ -361,6 +378,50 @@ static void freestyle(struct trial *trial)
     stall_streams(trial, 2);
     switch_cipher(trial);
     convert(trial);
+}
+
+/* What only its strategy can do. */
+static void use_strategy(struct trial *trial)
+{
+    if (trial->fixture.format.strategy == SB_MIRRORED)
+        panic(trial);
+    else if (trial->fixture.format.strategy == SB_FORWARD && work_below(trial, 2))
+        convert(trial);
+    else if (trial->fixture.format.strategy == SB_FORWARD)
+        grow_to(trial, sb_volume_size(trial->fixture.volume, 0) + 3 * SB_MIB);
+}
+
+static void start_any_strategy(struct trial *trial)
+{
+    enum sb_strategy strategy = (enum sb_strategy)(trial->seed % 3);
+    trial->fixture.format.sizes[0] = 12 * SB_MIB;
+    if (strategy == SB_FORWARD)
+        start(trial);
+    else
+        start_regions(trial, strategy, true);
+}
+
+/* Everything in any order, with the spares always short. */
+static void medley(struct trial *trial)
+{
+    start_any_strategy(trial);
+    for (unsigned step = 0; step < 50; step++) {
+        uint64_t choice = work_below(trial, 40);
+        if (choice < 22)
+            work_stall(trial, work_below(trial, 12));
+        else if (choice < 24)
+            work_stream(trial, work_below(trial, 2));
+        else if (choice < 26)
+            trial_write(trial, 0, 0, NUGGET);
+        else if (choice < 32)
+            scatter(trial, 4);
+        else if (choice < 35)
+            trial_crash(trial);
+        else if (choice < 38)
+            switch_cipher(trial);
+        else
+            use_strategy(trial);
+    }
 }
 
 /* Several clients, and the volume's own threads. */
@@ -403,7 +464,7 @@ static void busy_forward(struct trial *trial)
 
 static void busy_selective(struct trial *trial)
 {
-    start_regions(trial, SB_SELECTIVE);
+    start_regions(trial, SB_SELECTIVE, false);
     work_together(trial, scatter_long, switch_in_mid_write);
 }
 
@@ -415,8 +476,24 @@ static void switch_and_panic(struct trial *trial)
 
 static void busy_mirrored(struct trial *trial)
 {
-    start_regions(trial, SB_MIRRORED);
+    start_regions(trial, SB_MIRRORED, false);
     work_together(trial, scatter_long, switch_and_panic);
+}
+
+static void switch_and_use_strategy(struct trial *trial)
+{
+    work_stream(trial, 0);
+    switch_in_mid_write(trial);
+    if (trial->fixture.format.strategy == SB_FORWARD)
+        convert(trial);
+    else
+        use_strategy(trial);
+}
+
+static void busy_medley(struct trial *trial)
+{
+    start_any_strategy(trial);
+    work_together(trial, stream_and_scatter, switch_and_use_strategy);
 }
 
 const struct scenario scenarios[] = {
@@ -425,6 +502,7 @@ const struct scenario scenarios[] = {
     {"trims", trims, .percent = 100, .seeds = 2},
     {"settling", settling, .percent = 25, .seeds = 4},
     {"adoption", adoption, .percent = 15, .seeds = 4},
+    {"overflow", overflow, .percent = 3, .seeds = 1},
     {"thrashing", thrashing, .percent = 3, .seeds = 2},
     {"format", format, .percent = 100, .seeds = 2},
     {"counter-set", counter_set, .percent = 100, .seeds = 2},
@@ -436,10 +514,12 @@ const struct scenario scenarios[] = {
     {"selective", selective, .percent = 50, .seeds = 2},
     {"mirrored", mirrored, .percent = 50, .seeds = 4},
     {"freestyle", freestyle, .percent = 5, .seeds = 2},
+    {"medley", medley, .percent = 4, .seeds = 3},
     {"busy", busy, .percent = 4, .seeds = 4, .threaded = true},
     {"busy-forward", busy_forward, .percent = 10, .seeds = 2, .threaded = true},
     {"busy-selective", busy_selective, .percent = 10, .seeds = 2, .threaded = true},
     {"busy-mirrored", busy_mirrored, .percent = 10, .seeds = 2, .threaded = true},
+    {"busy-medley", busy_medley, .percent = 2, .seeds = 3, .threaded = true},
 };
 
 const size_t scenario_count = SB_COUNT_OF(scenarios);
