@@ -91,7 +91,10 @@ typedef enum sb_status sb_counter_opener(struct sb_counter **counter,
                                          const struct sb_counter_request *request,
                                          struct sb_error *error);
 
-/* A malformed spec is SB_USAGE; a missing or locked-out counter is SB_UNREACHABLE. */
+/*
+ * A malformed spec is SB_USAGE; a missing or locked-out counter is SB_UNREACHABLE. Opening a TPM
+ * sets TSS2_LOG if it is unset, so no other thread may be reading the environment then.
+ */
 sb_counter_opener sb_counter_open;
 
 /* Checks the form of a spec, and touches nothing. */

@@ -1,0 +1,108 @@
+"""The programs on a store behind an NBD server, and so through the daemon's seccomp filter."""
+
+import errno
+import os
+
+import nbd
+import pytest
+
+from harness import MIB, Volume, wait_for
+
+DATA = os.urandom(3 * MIB)
+
+
+@pytest.fixture(autouse=True)
+def image(box):
+    box.run("truncate", "-s", "48M", "image")
+
+
+def start_server(box, *arguments):
+    for stale in ("store.pid", "store.sock"):
+        (box.dir / stale).unlink(missing_ok=True)
+    process = box.start(*arguments)
+    wait_for((box.dir / "store.pid").exists, arguments[0])
+    return process
+
+
+def nbdkit(box, *more, options=()):
+    return start_server(box, "nbdkit", "-f", "-U", "store.sock", "-P", "store.pid", *options,
+                        "file", "image", *more)
+
+
+def uri(box):
+    return f"nbd+unix:///?socket={box.dir}/store.sock"
+
+
+def format_on(box, backing):
+    box.init(backing)
+    return Volume(box, backing)
+
+
+def check_round_trip(volume):
+    volume.write(DATA[::-1])
+    with volume.serve("--discard") as daemon, daemon.connect() as disk:
+        disk.pwrite(DATA, 0)
+        disk.trim(MIB, 2 * MIB)
+        disk.flush()
+        assert volume.report("status")["uuid"] == volume.report("dump")["uuid"]
+        volume.refuse(status=5)
+        volume.box.init("--force", volume.path, status=5)
+        daemon.kill()
+    assert volume.read(3 * MIB, 0, "--verify") == DATA[:2 * MIB] + bytes(MIB)
+
+
+def test_nbdkit_with_tls_and_small_requests(box):
+    (box.dir / "keys.psk").write_text(f"owner:{os.urandom(32).hex()}\n")
+    nbdkit(box, "blocksize-minimum=4K", "blocksize-preferred=4K", "blocksize-maximum=64K",
+           "blocksize-error-policy=error",
+           options=("--tls=require", "--tls-psk=keys.psk", "--filter=blocksize-policy"))
+    check_round_trip(format_on(
+        box, f"nbds+unix://owner@/?socket={box.dir}/store.sock&tls-psk-file={box.dir}/keys.psk"))
+
+
+def test_qemu_nbd(box):
+    start_server(box, "qemu-nbd", "-t", "-e", "4", "-f", "raw", "--discard=unmap",
+                 "-k", box.dir / "store.sock", "--pid-file", box.dir / "store.pid", "image")
+    check_round_trip(format_on(box, uri(box)))
+
+
+def test_a_server_that_goes_back_in_time_is_caught(box):
+    server = nbdkit(box)
+    volume = format_on(box, uri(box))
+    box.run("cp", "image", "old")
+    volume.write(DATA)
+    server.kill()
+    server.wait()
+    box.run("cp", "old", "image")
+    nbdkit(box)
+    volume.refuse(status=7)
+
+
+def test_a_full_and_slow_server_fails_only_the_write(box):
+    nbdkit(box, "error=ENOSPC", "error-pwrite-rate=1", f"error-file={box.dir}/full", "wdelay=2ms",
+           options=("--filter=error", "--filter=delay"))
+    volume = format_on(box, uri(box))
+    with volume.serve() as daemon, daemon.connect() as disk:
+        (box.dir / "full").touch()
+        with pytest.raises(nbd.Error) as failure:
+            disk.pwrite(DATA, 0)
+        assert failure.value.errnum == errno.ENOSPC
+        (box.dir / "full").unlink()
+        disk.pwrite(DATA, 0)
+    assert volume.read(len(DATA)) == DATA
+
+
+def test_a_lost_server_stops_writes_and_loses_nothing_flushed(box):
+    server = nbdkit(box)
+    volume = format_on(box, uri(box))
+    with volume.serve() as daemon, daemon.connect() as disk:
+        disk.pwrite(DATA, 0)
+        disk.flush()
+        server.kill()
+        server.wait()
+        nbdkit(box)
+        with pytest.raises(nbd.Error):
+            disk.pwrite(DATA, len(DATA))
+        assert volume.report("status")["read_only"]
+        daemon.stop(status=4)
+    assert volume.read(len(DATA), 0, "--verify") == DATA
