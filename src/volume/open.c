@@ -137,6 +137,11 @@ enum sb_status sb_volume_close(struct sb_volume *volume, struct sb_error *error)
         /* The clients' data first: converting can wait for another day, or fail for space. */
         if (volume->converter.queued > 0 && sb_commit_changes(volume) == 0)
             sb_convert_drain(volume);
+        /*
+         * The last commit is an empty one. Where the counter is not at hand, as in a rescue, damage
+         * to what that commit wrote would make it look unfinished. A failure here is met again.
+         */
+        sb_commit_changes(volume);
         status = sb_commit_and_bump(volume, error);
     }
     sb_volume_free(volume);
