@@ -1,4 +1,4 @@
-/* sb-init: makes a volume. Whatever can be refused is refused before a passphrase is asked for. */
+/* sb-init: makes a volume. It checks the options and BACKING before it asks for a passphrase. */
 #include <errno.h>
 #include <fcntl.h>
 #include <signal.h>
@@ -121,6 +121,10 @@ static enum sb_status examine_backing(struct job *job, struct sb_error *error)
                        job->store->name, job->signatures.found);
     if (job->format.sizes[0] == 0 && job->store->size == 0)
         return sb_fail(error, SB_USAGE, "%s is empty; give --size", job->store->name);
+    if (!job->store->extendable && job->format.sizes[0] > job->store->size)
+        return sb_fail(error, SB_USAGE, "%s has only %s, too little for a volume of %s",
+                       job->store->name, SIZE_TEXT(job->store->size),
+                       SIZE_TEXT(job->format.sizes[0]));
     return SB_OK;
 }
 
