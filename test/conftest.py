@@ -1,10 +1,18 @@
 """Fixtures for the tests that run the programs. See harness.py."""
 
+import signal
 import tempfile
 
 import pytest
 
 pytest.register_assert_rewrite("harness")
+
+
+def pytest_configure():
+    # Under nohup or `&`, programs would inherit ignored signals. Handlers are not inherited.
+    for number in (signal.SIGINT, signal.SIGHUP, signal.SIGTSTP):
+        if signal.getsignal(number) == signal.SIG_IGN:
+            signal.signal(number, lambda *_: None)
 
 
 @pytest.fixture

@@ -1,0 +1,1 @@
+sb_fuzzer(control SOURCES fuzz_control.c LIBRARIES sb_cmd_daemon sb_cmd_ctl)
