@@ -3,6 +3,7 @@
 # shellcheck disable=SC2034,SC2154 # the callers set usage and read emmc
 PATH=$PATH:/usr/sbin:/sbin
 here=$(dirname "$(realpath "${BASH_SOURCE[0]}")")
+cache=${XDG_CACHE_HOME:-$HOME/.cache}/strongbox-testbed
 share='' limit=300 mem=1024 emmc=0 guest_pid=''
 
 die() { echo "${0##*/}: $*" >&2; exit 125; }

@@ -5,8 +5,6 @@ usage='qemu.sh [--emmc] [--share DIR] [--timeout SECONDS] [--mem MIB] SCRIPT [AR
 # shellcheck source=common.sh
 . "$(dirname "$(realpath "$0")")/common.sh"
 
-cache=${XDG_CACHE_HOME:-$HOME/.cache}/strongbox-testbed
-
 # unpack DEB_DIR ROOT
 unpack() { local deb; for deb in "$1"/*.deb; do dpkg -x "$deb" "$2"; done; }
 
