@@ -187,19 +187,19 @@ static int attempt(struct sb_volume *volume, struct sb_change *change, enum sb_p
 int sb_change_apply(struct sb_volume *volume, struct sb_change *change)
 {
     int rc;
+    int stuck =
+        0; /* why no more room can be made: the next attempt takes what there is, or fails */
     for (unsigned attempts = 0;; attempts++) {
-        enum sb_parking parking = !change->stream               ? SB_PARK_ANYWHERE
-                                  : attempts < PATIENT_ATTEMPTS ? SB_PARK_PATIENT_STREAM
-                                                                : SB_PARK_STREAM;
-        rc = attempt(volume, change, parking);
+        bool patient = attempts < PATIENT_ATTEMPTS && !stuck;
+        rc = attempt(volume, change,
+                     !change->stream ? SB_PARK_ANYWHERE
+                     : patient       ? SB_PARK_PATIENT_STREAM
+                                     : SB_PARK_STREAM);
         if (rc != -EAGAIN && rc != -ENXIO)
             break;
-        rc = rc == -EAGAIN ? sb_settle_make_room(volume) : sb_settle_find_parked(volume);
-        /* A stream that could not get a whole spare may still find places. */
-        if (rc && parking != SB_PARK_PATIENT_STREAM)
-            break;
-        if (rc)
-            attempts = PATIENT_ATTEMPTS;
+        if (stuck)
+            return stuck;
+        stuck = rc == -EAGAIN ? sb_settle_make_room(volume) : sb_settle_find_parked(volume);
     }
 
     for (unsigned region = 0; rc == 0 && change->stream && region < SB_MAX_REGIONS; region++)

@@ -102,9 +102,9 @@ static void convert_oldest(struct sb_volume *volume)
         converter->seen[nugget % SB_CONVERT_QUEUE] = 0; /* The next touch tries again. */
 }
 
-void sb_convert_drain(struct sb_volume *volume)
+void sb_convert_drain(struct sb_volume *volume, uint64_t deadline)
 {
-    while (volume->converter.queued > 0)
+    while (volume->converter.queued > 0 && sb_now_ms() < deadline)
         convert_oldest(volume);
 }
 
@@ -130,7 +130,7 @@ void sb_convert_touch(struct sb_volume *volume, uint64_t length, uint64_t offset
             pthread_cond_signal(&converter->wake);
     }
     if (!converter->has_thread)
-        sb_convert_drain(volume);
+        sb_convert_drain(volume, UINT64_MAX);
 }
 
 static bool sweep_is_done(const struct sb_volume *volume)

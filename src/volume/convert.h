@@ -43,5 +43,5 @@ void sb_convert_touch(struct sb_volume *volume, uint64_t length, uint64_t offset
 /* Does a little that is due. Returns when to call again: 0, a time, or UINT64_MAX once woken. */
 uint64_t sb_convert_step(struct sb_volume *volume);
 
-/* Converts every nugget that was touched. */
-void sb_convert_drain(struct sb_volume *volume);
+/* Converts the nuggets that were touched, until sb_now_ms() reaches the deadline. */
+void sb_convert_drain(struct sb_volume *volume, uint64_t deadline);

@@ -43,20 +43,20 @@ static enum sb_status extend_store(struct sb_volume *volume, uint64_t nuggets,
 }
 
 /* A page that repair gave up reaches to the end of the volume. Write it out, so that it stops. */
-static int fix_last_leaf(struct sb_volume *volume, struct sb_work *work)
+static int fix_last_nugget(struct sb_volume *volume, struct sb_work *work)
 {
-    uint64_t last = (sb_region_flakes(&volume->record.region[0]) - 1) / volume->layout.leaf_flakes;
-    uint64_t leaf = last;
-    int rc = sb_tree_seek(volume, work, SB_EXISTS, &leaf, last + 1);
-    struct sb_page *page;
-    if (rc || leaf != last)
-        return rc;
-    rc = sb_tree_get(volume, work, 0, last, &page);
-    if (rc == 0) {
+    uint64_t end = sb_level_pages(&volume->layout, volume->record.nuggets, 0);
+    for (uint64_t leaf = end - sb_nugget_leaves(&volume->layout);; leaf++) {
+        struct sb_page *page;
+        int rc = sb_tree_seek(volume, work, SB_EXISTS, &leaf, end);
+        if (rc || leaf == end)
+            return rc;
+        rc = sb_tree_get(volume, work, 0, leaf, &page);
+        if (rc)
+            return rc;
         sb_tree_dirty(volume, page);
         sb_tree_put(volume, page);
     }
-    return rc;
 }
 
 enum sb_status sb_volume_grow(struct sb_volume *volume, uint64_t size, struct sb_error *error)
@@ -70,7 +70,7 @@ enum sb_status sb_volume_grow(struct sb_volume *volume, uint64_t size, struct sb
 
     int rc = sb_commit_changes(volume);
     if (rc == 0)
-        rc = fix_last_leaf(volume, volume->workshop.settler);
+        rc = fix_last_nugget(volume, volume->workshop.settler);
     if (rc)
         return sb_fail_errno(error, rc, "cannot grow %s, which may need sb-ctl repair",
                              volume->store->name);

@@ -6,6 +6,7 @@
 #include "base/bytes.h"
 #include "volume/header_codec.h"
 #include "volume/layout.h"
+#include "volume/recover.h"
 
 static const char magic[SB_HEADER_MAGIC_BYTES] = {'S', 'T', 'R', 'O', 'N', 'G', 'B', 'X'};
 
@@ -236,11 +237,7 @@ enum sb_status sb_header_write(struct sb_store *store, const struct sb_header_bl
                                struct sb_error *error)
 {
     /* Rule 3: a copy that looks whole may be so only in the cache, after a kill or an error. */
-    int rc = store->ops->barrier(store);
-    if (rc == 0)
-        rc = store->ops->drop_cache(store);
-    if (rc)
-        return sb_fail_errno(error, rc, "cannot flush %s", store->name);
+    SB_TRY(sb_recover_sync_store(store, error));
 
     unsigned first = worth(store, 1) < worth(store, 0);
     SB_TRY(sb_header_put(store, block, first, error));

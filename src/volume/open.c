@@ -1,6 +1,7 @@
 /* Opening and closing. */
 #include <inttypes.h>
 
+#include "base/clock.h"
 #include "base/log.h"
 #include "volume/anchor.h"
 #include "volume/keeper.h"
@@ -71,12 +72,12 @@ static enum sb_status take_over(struct sb_volume *volume, const struct sb_verdic
     commit->highest_version = SB_MAX(commit->highest_version, counter_version);
     if (verdict->standing == SB_STANDING_CURRENT)
         SB_TRY(catch_up(volume, error));
-    if (sb_standing_is_rollback(verdict->standing)) {
+    if (sb_standing_is_rollback(verdict->standing))
         sb_log(SB_LOG_WARNING,
                "%s: accepting version %" PRIu64 ", though the counter is at version %" PRIu64, name,
                commit->last.version, counter_version);
-        memcpy(volume->record.counter, volume->counter->address, sizeof(volume->record.counter));
-    }
+    /* The bumps go to this counter, so it is the one that the next open must ask. */
+    memcpy(volume->record.counter, volume->counter->address, sizeof(volume->record.counter));
 
     SB_LOCKED(&volume->lock);
     /* A panic that was cut short may have left a destroyed key in some copy of the record. */
@@ -91,7 +92,7 @@ static enum sb_status open_volume(struct sb_volume *volume, const struct sb_open
                                   struct sb_error *error)
 {
     struct sb_survey survey;
-    SB_TRY(sb_recover_settle_store(volume->store, error));
+    SB_TRY(sb_recover_sync_store(volume->store, error));
     SB_TRY(sb_recover_survey(&survey, volume->store, sb_master(volume), error));
     sb_follow_headers(volume);
 
@@ -128,21 +129,29 @@ enum sb_status sb_volume_open(struct sb_volume **volume, struct sb_store *store,
     return status;
 }
 
+/*
+ * The last commit of a closed volume is empty. Without its counter, as in a backup, it is then
+ * taken whatever else is damaged, and is never mistaken for one that did not finish.
+ */
+static enum sb_status finish(struct sb_volume *volume, struct sb_error *error)
+{
+    enum {
+        CONVERT_MS = 3000
+    };
+    /* The clients' data first: converting can wait for another day, or fail for space. */
+    if (sb_commit_changes(volume) == 0)
+        sb_convert_drain(volume, sb_now_ms() + CONVERT_MS);
+    sb_commit_changes(volume); /* A failure here is met again below. */
+    return sb_commit_and_bump(volume, error);
+}
+
 enum sb_status sb_volume_close(struct sb_volume *volume, struct sb_error *error)
 {
     enum sb_status status = SB_OK;
     sb_keeper_stop(volume);
     if (!volume->read_only) {
         SB_LOCKED(&volume->lock);
-        /* The clients' data first: converting can wait for another day, or fail for space. */
-        if (volume->converter.queued > 0 && sb_commit_changes(volume) == 0)
-            sb_convert_drain(volume);
-        /*
-         * The last commit is an empty one. Where the counter is not at hand, as in a rescue, damage
-         * to what that commit wrote would make it look unfinished. A failure here is met again.
-         */
-        sb_commit_changes(volume);
-        status = sb_commit_and_bump(volume, error);
+        status = finish(volume, error);
     }
     sb_volume_free(volume);
     return status;

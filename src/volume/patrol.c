@@ -33,6 +33,7 @@ struct sb_copies sb_inspect_copies(struct sb_volume *volume)
         else if (rc || memcmp(record.hash, commit->last.hash, SB_HASH_BYTES) != 0)
             copies.foreign |= 1U << (SB_HEADER_COPIES + copy);
     }
+    copies.benign = copies.stale | (commit->last_confirmed ? 0 : SB_RECORD_COPY_BITS);
     return copies;
 }
 
@@ -42,9 +43,12 @@ void sb_volume_patrol(struct sb_volume *volume)
     sb_commit_take_token(volume);
     sb_unlock(volume);
 
-    unsigned foreign = sb_inspect_copies(volume).foreign;
+    struct sb_copies copies = sb_inspect_copies(volume);
+    unsigned foreign = copies.foreign;
+    /* Only a writable open tidies up after a cut that came between two copies. */
+    unsigned news = foreign & ~volume->foreign_copies & ~(volume->read_only ? copies.benign : 0);
     for (unsigned bit = 0; bit < SB_HEADER_COPIES + SB_RECORD_COPIES; bit++)
-        if ((foreign & ~volume->foreign_copies) >> bit & 1)
+        if (news >> bit & 1)
             sb_log(SB_LOG_WARNING, "%s: copy %u of the %s was changed on the store",
                    volume->store->name, bit % SB_HEADER_COPIES,
                    bit < SB_HEADER_COPIES ? "header" : "commit record");
@@ -91,8 +95,10 @@ enum sb_status sb_heal_headers(struct sb_volume *volume, struct sb_error *error)
     unsigned bad = copies.foreign | copies.unread;
     /* If neither could be read, there is no telling which one is safe to overwrite. */
     bad = copies.unread == SB_HEADER_COPY_BITS ? 0 : bad;
+    unsigned first =
+        (copies.unread | copies.stale) & 1; /* The copy that may be of use goes last. */
     for (unsigned turn = 0; turn < SB_HEADER_COPIES; turn++) {
-        unsigned copy = turn ^ (copies.unread & 1);
+        unsigned copy = turn ^ first;
         if (!(bad >> copy & 1))
             continue;
         int rc = write_header(volume, &volume->secrets->keyring.block, copy);

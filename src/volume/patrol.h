@@ -13,6 +13,7 @@ struct sb_copies {
     unsigned foreign; /* read, and not this volume's */
     unsigned stale;   /* of those: an authentic header of another sequence number */
     unsigned unread;
+    unsigned benign; /* might differ through nothing worse than a cut */
 };
 
 /* With the commit token, and without the lock. */

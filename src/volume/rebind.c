@@ -70,7 +70,7 @@ static enum sb_status recover(struct rebinding *job, struct sb_error *error)
 {
     struct sb_volume *volume = job->volume;
     struct sb_counter *old;
-    SB_TRY(sb_recover_settle_store(volume->store, error));
+    SB_TRY(sb_recover_sync_store(volume->store, error));
     SB_TRY(sb_recover_survey(&job->survey, volume->store, sb_master(volume), error));
     enum sb_status status = sb_recover_consult(volume, &job->survey, &job->options, SB_COUNTER_READ,
                                                &old, &job->old, error);
@@ -116,7 +116,10 @@ static enum sb_status bind_new(struct rebinding *job, struct sb_error *error)
     uint64_t old_version = sb_anchor_version(&job->old.value, volume->record.uuid);
     volume->commit.highest_version = SB_MAX(volume->commit.highest_version, old_version);
     SB_LOCKED(&volume->lock);
-    return sb_overwrite_old_records(volume, error);
+    enum sb_status status = sb_overwrite_old_records(volume, error);
+    if (status != SB_OK) /* Until then, two counters each vouch for a copy. */
+        sb_fail(error, status, "%s; repeat this command until it succeeds", error->message);
+    return status;
 }
 
 static enum sb_status retire_old(struct rebinding *job, struct sb_error *error)

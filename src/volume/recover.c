@@ -9,7 +9,7 @@
 #include "volume/page.h"
 #include "volume/state.h"
 
-enum sb_status sb_recover_settle_store(struct sb_store *store, struct sb_error *error)
+enum sb_status sb_recover_sync_store(struct sb_store *store, struct sb_error *error)
 {
     int rc = store->ops->barrier(store);
     if (rc == 0)
@@ -74,7 +74,8 @@ static void judge(struct sb_verdict *verdict, const struct sb_volume *volume,
 {
     const struct sb_record *newest = &survey->found[0].record;
     verdict->standing = sb_anchor_judge(&verdict->value, newest, sb_master(volume));
-    for (unsigned i = 1; i < survey->count; i++)
+    /* No crash leaves the counter behind a record's base (Rule 2), whatever older one it fits. */
+    for (unsigned i = 1; i < survey->count && verdict->standing != SB_STANDING_BEHIND; i++)
         if (sb_anchor_judge(&verdict->value, &survey->found[i].record, sb_master(volume)) ==
             SB_STANDING_CURRENT)
             verdict->standing = SB_STANDING_CURRENT;
@@ -133,7 +134,8 @@ static enum sb_status fail_incomplete(const char *name, struct sb_error *error)
 {
     return sb_fail(
         error, SB_IO,
-        "cannot read one of the commit records of %s; --read-only --force uses the other", name);
+        "cannot read one of the commit records of %s; if the fault stays, --force uses the other",
+        name);
 }
 
 enum sb_status sb_recover_refuse(const struct sb_survey *survey, const struct sb_verdict *verdict,
@@ -146,21 +148,27 @@ struct journal_check {
     struct sb_volume *volume;
     struct sb_work *work;
     const struct sb_record *record;
+    int read_error;
 };
 
-/* A read error outranks a mismatch: with one, nothing is known. */
-static int worse(int a, int b)
+/* A mismatch decides the matter and ends the walk. After a read error, one may yet be found. */
+static int weigh(struct journal_check *check, int error)
 {
-    return a == 0 || (a == -EBADMSG && b != 0) ? b : a;
+    if (error && error != -EBADMSG)
+        check->read_error = error;
+    return error == -EBADMSG ? error : 0;
 }
 
 static int check_journalled(void *context, const struct sb_visit *page)
 {
-    const struct journal_check *check = context;
+    struct journal_check *check = context;
     const struct sb_layout *layout = &check->volume->layout;
-    int rc = worse(page->errors[0], page->errors[1]);
-    if (rc || page->level > 0)
-        return rc;
+    if (page->errors[0] == -EBADMSG || page->errors[1] == -EBADMSG)
+        return -EBADMSG;
+    if (!page->data)
+        return weigh(check, page->errors[0]);
+    if (page->level > 0)
+        return 0;
 
     struct sb_span *span = check->work->spans;
     sb_span_decode(span, layout, check->record, page->data, page->link.home,
@@ -170,17 +178,19 @@ static int check_journalled(void *context, const struct sb_visit *page)
     for (unsigned i = 0; i < span->count; i++)
         span->flakes[i].chosen = span->flakes[i].record.journal;
     sb_span_fetch(check->volume, check->work, span, check->work->buffer, false);
-    for (unsigned i = 0; i < span->count; i++)
-        rc = worse(rc, span->flakes[i].error);
+    int rc = 0;
+    for (unsigned i = 0; i < span->count && rc == 0; i++)
+        rc = weigh(check, span->flakes[i].error);
     return rc;
 }
 
-/* 0 if all that the commit wrote or moved is there, -EBADMSG if it is not. */
+/* 0 if all that the commit wrote or moved is there, -EBADMSG if it is not, or a read error. */
 static int check_journal(struct sb_volume *volume, const struct sb_record *record)
 {
-    struct journal_check check = {volume, volume->workshop.committer, record};
+    struct journal_check check = {volume, volume->workshop.committer, record, 0};
     struct sb_walk walk = {record, SB_JOURNAL, 0, check_journalled, &check};
-    return sb_page_walk(volume, check.work, &walk);
+    int rc = sb_page_walk(volume, check.work, &walk);
+    return rc ? rc : check.read_error;
 }
 
 static bool is_marked_finished(struct sb_volume *volume, const struct sb_record *record)
@@ -223,7 +233,7 @@ enum sb_status sb_recover_choose(struct sb_volume *volume, const struct sb_surve
     struct sb_commit *commit = &volume->commit;
     const char *name = volume->store->name;
     bool rescue = force && volume->read_only;
-    if (survey->incomplete && !rescue)
+    if (survey->incomplete && !force)
         return fail_incomplete(name, error);
     commit->highest_version = survey->found[0].record.version;
 
@@ -238,10 +248,13 @@ enum sb_status sb_recover_choose(struct sb_volume *volume, const struct sb_surve
         int rc = commit->last_confirmed ? 0 : check_journal(volume, &at->record);
         if (rc == 0)
             return SB_OK;
-        if (rc != -EBADMSG && rescue)
+        if (rc != -EBADMSG && force)
             return SB_OK; /* It may well have finished, and reads check all that they return. */
         if (rc != -EBADMSG)
-            return sb_fail_errno(error, rc, "cannot check the last commit of %s", name);
+            return sb_fail(error, SB_IO,
+                           "cannot read all of the last commit of %s, to see whether it finished; "
+                           "if the fault stays, --force takes it as it is",
+                           name);
         sb_log(SB_LOG_WARNING, "%s: commit %" PRIu64 " never finished; taking the one before", name,
                at->record.version);
     }

@@ -17,7 +17,7 @@ struct sb_survey {
 };
 
 /* Rule 3: makes the medium and what is read from it agree. */
-enum sb_status sb_recover_settle_store(struct sb_store *store, struct sb_error *error);
+enum sb_status sb_recover_sync_store(struct sb_store *store, struct sb_error *error);
 
 /* Fails unless it finds a record: an authentic one, or with `master` NULL an intact one. */
 enum sb_status sb_recover_survey(struct sb_survey *survey, struct sb_store *store,

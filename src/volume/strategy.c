@@ -83,15 +83,9 @@ enum sb_status sb_overwrite_old_records(struct sb_volume *volume, struct sb_erro
     return SB_OK;
 }
 
-enum sb_status sb_volume_panic(struct sb_volume *volume, struct sb_error *error)
+static enum sb_status destroy_mirrors(struct sb_volume *volume, struct sb_error *error)
 {
-    SB_LOCKED(&volume->lock);
     struct sb_record *record = &volume->record;
-    if (record->strategy != SB_MIRRORED)
-        return sb_fail(error, SB_USAGE,
-                       "%s is not mirrored, so a panic would destroy its only copy; sb-ctl erase "
-                       "does that",
-                       volume->store->name);
     SB_TRY(sb_need_writable(volume, error));
 
     unsigned survivor = record->regions - 1;
@@ -107,6 +101,22 @@ enum sb_status sb_volume_panic(struct sb_volume *volume, struct sb_error *error)
     }
     sb_workshop_forget(volume);
     return sb_overwrite_old_records(volume, error);
+}
+
+enum sb_status sb_volume_panic(struct sb_volume *volume, struct sb_error *error)
+{
+    SB_LOCKED(&volume->lock);
+    if (volume->record.strategy != SB_MIRRORED)
+        return sb_fail(error, SB_USAGE,
+                       "%s is not mirrored, so a panic would destroy its only copy; sb-ctl erase "
+                       "does that",
+                       volume->store->name);
+    enum sb_status status = destroy_mirrors(volume, error);
+    if (status != SB_OK)
+        sb_fail(error, status,
+                "the keys may still be on the store: %s; repeat the panic, or use sb-ctl erase",
+                error->message);
+    return status;
 }
 
 enum sb_status sb_volume_discard_destroyed(struct sb_volume *volume, struct sb_error *error)

@@ -205,9 +205,7 @@ static void check_second_copies(struct check *check)
     sb_unlock(volume);
 
     struct sb_copies copies = sb_inspect_copies(volume);
-    unsigned bad = (copies.foreign & ~copies.stale) | copies.unread;
-    if (!volume->commit.last_confirmed)
-        bad &= SB_HEADER_COPY_BITS; /* A cut may have come between the record's two copies. */
+    unsigned bad = (copies.foreign & ~copies.benign) | copies.unread;
     check->findings->damaged_copies += (unsigned)__builtin_popcount(bad);
 
     struct sb_walk walk = {&volume->commit.last, SB_WRITTEN, 1, check_upper_page, check};
