@@ -56,7 +56,7 @@ static void crashes(struct trial *trial)
 
 static void trims(struct trial *trial)
 {
-    trial->fixture.options.discard = trial->seed / 4 % 2 == 0;
+    trial->fixture.options.discard = trial->seed % 3 != 0;
     start(trial);
     for (unsigned round = 0; round < 2; round++) {
         scatter(trial, 12);
