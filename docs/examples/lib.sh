@@ -31,11 +31,16 @@ serve() {
 ctl() { sb-ctl "$@" --key-file key "$volume" >/dev/null; }
 close() { [[ ! -S socket ]] || ctl close; }
 
-# timed LABEL COMMAND...
+# timed LABEL COMMAND...: prints the best of three runs, or of $runs.
 timed() {
-	local start=${EPOCHREALTIME/[.,]/}
-	"${@:2}"
-	printf '%-58s %6d ms\n' "$1" $(((${EPOCHREALTIME/[.,]/} - start + 500) / 1000))
+	local start took best=$((1 << 62))
+	for _ in $(seq "${runs:-3}"); do
+		start=${EPOCHREALTIME/[.,]/}
+		"${@:2}"
+		took=$((${EPOCHREALTIME/[.,]/} - start))
+		best=$((took < best ? took : best))
+	done
+	printf '%-58s %6d ms\n' "$1" $(((best + 500) / 1000))
 }
 
 # holds URI FILE: fails unless the disk starts with that file.

@@ -25,6 +25,6 @@ timed "healthy disk, freestyle-balanced" read_all
 plug 1ms
 timed "1 ms more for each read, freestyle-balanced" read_all
 ctl cipher set chacha8
-timed "the same, while each read converts to chacha8" read_all
+runs=1 timed "the same, while each read converts to chacha8" read_all
 timed "the same, under chacha8" read_all
 holds "$disk" data

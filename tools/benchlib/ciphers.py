@@ -1,6 +1,7 @@
 """Each cipher's speed, alone and through the daemon, against its traits."""
 
 import json
+from collections.abc import Iterator
 from pathlib import Path
 
 from . import fio, plots, servers
@@ -11,22 +12,23 @@ TRAITS = ("rounds", "randomized", "expanded", "trusted")
 SPEEDS = ("seal", "open", "write", "read")
 
 
+def one_round(options: Options, directory: Path) -> Iterator[Sample]:
+    size = options.size or 128 * MIB
+    listing = json.loads(run(options.bin / "sb-ctl", "cipher", "list", "--benchmark", "--json"))
+    ciphers = {cipher["name"]: cipher for cipher in listing["ciphers"]}
+    for name in choose(options.jobs, ciphers):
+        progress(name)
+        with servers.strongbox(options, directory, size, ["--cipher", name]) as server:
+            write, read = (fio.measure(server, job, size) for job in ("first-write", "read"))
+        yield {"cipher": name, **{trait: ciphers[name][trait] for trait in TRAITS},
+               "seal": ciphers[name]["seal_bytes_per_second"],
+               "open": ciphers[name]["open_bytes_per_second"],
+               "write": write["bytes_per_second"], "read": read["bytes_per_second"]}
+
+
 def measure(options: Options) -> list[Sample]:
-    size, samples = options.size or 128 * MIB, []
-    for turn in range(options.rounds):
-        progress(f"round {turn + 1} of {options.rounds}")
-        listing = json.loads(run(options.bin / "sb-ctl", "cipher", "list", "--benchmark", "--json"))
-        ciphers = {cipher["name"]: cipher for cipher in listing["ciphers"]}
-        for name in choose(options.jobs, ciphers):
-            with scratch(options.memory_dir) as directory, \
-                    servers.strongbox(options, directory, size, ["--cipher", name]) as server:
-                write, read = (fio.measure(server, job, size) for job in ("first-write", "read"))
-            samples.append({
-                "cipher": name, **{trait: ciphers[name][trait] for trait in TRAITS},
-                "seal": ciphers[name]["seal_bytes_per_second"],
-                "open": ciphers[name]["open_bytes_per_second"],
-                "write": write["bytes_per_second"], "read": read["bytes_per_second"]})
-    return samples
+    with scratch(options.memory_dir) as directory:
+        return [sample for _ in range(options.rounds) for sample in one_round(options, directory)]
 
 
 def table(samples: list[Sample]) -> str:

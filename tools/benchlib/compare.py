@@ -39,10 +39,10 @@ class Comparison:
             return servers.strongbox(options, directory, size, daemon=self.daemon, env=self.env)
         return servers.peer(name, directory, size, self.env)
 
-    def one_volume(self, options: Options, name: str, jobs: Sequence[str]) -> list[Sample]:
+    def one_volume(self, options: Options, name: str, directory: Path,
+                   jobs: Sequence[str]) -> list[Sample]:
         size, samples = options.size or self.size, []
-        with scratch(options.disk_dir if self.on_disk else options.memory_dir) as directory, \
-                self.start(options, name, directory, size) as server:
+        with self.start(options, name, directory, size) as server:
             if "first-write" not in jobs:
                 fio.measure(server, "first-write", size)
             for job in jobs:
@@ -57,10 +57,11 @@ class Comparison:
         names = choose(options.servers, servers.NAMES, self.names)
         jobs = choose(options.jobs, fio.JOBS, self.jobs)
         samples = []
-        for turn in range(options.rounds):
-            progress(f"round {turn + 1} of {options.rounds}")
-            for name in rotated(names, turn):
-                samples += self.one_volume(options, name, jobs)
+        with scratch(options.disk_dir if self.on_disk else options.memory_dir) as directory:
+            for turn in range(options.rounds):
+                progress(f"round {turn + 1} of {options.rounds}")
+                for name in rotated(names, turn):
+                    samples += self.one_volume(options, name, directory, jobs)
         return samples
 
 
@@ -72,7 +73,7 @@ SMALL_CACHE = Comparison(daemon=("--cache-size", "1M"))
 MASKED = Comparison(env=NO_AES)
 
 
-def confirm_mask(options: Options) -> list[Sample]:
+def confirm_mask(options: Options, directory: Path) -> list[Sample]:
     """Has every server read AES-XTS data with and without the mask, and compares its CPU time."""
     if platform.machine() != "x86_64":
         raise Failure("AES instructions can be masked only on x86-64")
@@ -82,8 +83,10 @@ def confirm_mask(options: Options) -> list[Sample]:
     samples = []
     for name in choose(options.servers, servers.NAMES, MASKED.names):
         if name != "nbdkit-plain":
-            before, after = (comparison.one_volume(xts, name, ["read"])[0]["cpu_ns_per_byte"]
-                             for comparison in (MAIN, MASKED))
+            before, after = (  # noise only adds, so the least of a few is the truest
+                min(sample["cpu_ns_per_byte"]
+                    for sample in comparison.one_volume(xts, name, directory, ["read"] * 3))
+                for comparison in (MAIN, MASKED))
             if after < MASK_SLOWDOWN * before:
                 raise Failure(f"the mask has no hold on {name}: {before} ns a byte, then {after}")
             samples.append({"control": name, "unmasked": before, "masked": after})
@@ -91,7 +94,9 @@ def confirm_mask(options: Options) -> list[Sample]:
 
 
 def measure_masked(options: Options) -> list[Sample]:
-    return confirm_mask(options) + MASKED.measure(options)
+    with scratch(options.memory_dir) as directory:
+        controls = confirm_mask(options, directory)
+    return controls + MASKED.measure(options)
 
 
 def speed(samples: list[Sample], server: str, job: str) -> float:
@@ -106,13 +111,17 @@ def ratios(samples: list[Sample], other: str = PEER) -> dict[str, float]:
             for job in distinct(samples, "job")}
 
 
+def megabytes(count: float) -> str:
+    return f"{count / 1e6:.{int(count < 1e8)}f}"
+
+
 def speed_table(samples: list[Sample]) -> str:
     names = distinct(samples, "server")
     over_peer, over_plain = ratios(samples), ratios(samples, "nbdkit-plain")
     head = ["MB/s", *names] + [f"times {PEER} (range)"] * bool(over_peer)
     rows = []
     for job in distinct(samples, "job"):
-        row = [fio.JOBS[job].title, *(f"{speed(samples, name, job) / 1e6:.0f}" for name in names)]
+        row = [fio.JOBS[job].title, *(megabytes(speed(samples, name, job)) for name in names)]
         if over_peer:
             rounds = [ours["bytes_per_second"] / theirs["bytes_per_second"] for ours, theirs in
                       zip(*(select(samples, server=name, job=job) for name in ("strongbox", PEER)))]

@@ -51,7 +51,7 @@ class Stack:
 
     def __init__(self, undo: contextlib.ExitStack, options: Options, name: str, size: int):
         directory = undo.enter_context(scratch(options.memory_dir))
-        self.daemon = None
+        self.name, self.daemon = name, None
         if name == "strongbox":
             self.lowest = free_nbd()
             self.daemon = undo.enter_context(
@@ -165,7 +165,7 @@ def trials(stack: Stack, file_system: str, directory: Path, size: int,
             if operation.endswith("write"):
                 data = os.urandom(size)
                 if file_system == "nilfs2":
-                    await_cleaner(directory, stack.device, 2 * size + 8 * MIB)
+                    await_cleaner(directory, stack.device, 2 * size + 4 * MIB)
             else:
                 Path("/proc/sys/vm/drop_caches").write_text("1")
             before = stack.counts()
@@ -173,7 +173,9 @@ def trials(stack: Stack, file_system: str, directory: Path, size: int,
             if file_system == "ext4-journal" and operation.endswith("write"):
                 empty_journal(directory)
             moved = stack.counts() - before
-            if operation.endswith("read") and moved["store_read"] < size:
+            # dm-integrity answers from memory for what is still in its journal.
+            if operation.endswith("read") and moved["store_read"] < size and \
+                    stack.name != "dm-integrity":
                 raise Failure(f"a {operation} on {file_system} was served from a cache")
             counts[operation].update(moved)
         path.unlink()
@@ -187,13 +189,14 @@ def trials(stack: Stack, file_system: str, directory: Path, size: int,
 
 def one_stack(options: Options, name: str, file_system: str) -> Iterator[Sample]:
     size = options.size or GIB
+    sizes = [file_bytes for file_bytes in FILE_SIZES if file_bytes <= size // 20]
     with contextlib.ExitStack() as undo:
         stack = Stack(undo, options, name, size)
         directory = undo.enter_context(mounted(options, stack.device, file_system))
         for state in ("fresh", "nearly full"):
             if state != "fresh":
-                fill(directory, round(free_bytes(directory) * (1 - FULL)))
-            for file_bytes in (n for n in FILE_SIZES if n <= size // 20):
+                fill(directory, max(round(free_bytes(directory) * (1 - FULL)), 4 * sizes[-1]))
+            for file_bytes in sizes:
                 for sample in trials(stack, file_system, directory, file_bytes, options.rounds):
                     yield {"stack": name, "file_system": file_system, "state": state, **sample}
 

@@ -5,12 +5,13 @@ import json
 import os
 import platform
 import re
+import shlex
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 from . import ciphers, compare, dmcrypt, examples, fio, strategies, traces
-from .common import GIB, ROOT, Options, Sample, markdown, run
+from .common import GIB, MIB, ROOT, Options, Sample, markdown, run
 
 PAGE = ROOT / "docs" / "performance.md"
 PUBLISHED = ROOT / "docs" / "results"
@@ -70,6 +71,20 @@ def draw(directory: Path, name: str, samples: list[Sample]) -> None:
         plot(samples, directory / f"{name}.svg")
 
 
+def caption(name: str, about: dict[str, Any]) -> str:
+    """Says how a table was made, with any option that departs from the page's method."""
+    words = ["tools/bench", name]
+    for field, value in about["options"].items():
+        usual = BENCHMARKS[name].rounds if field == "rounds" else getattr(Options, field)
+        if value != usual:
+            if isinstance(value, list):
+                value = shlex.join(value) if field.endswith("args") else ",".join(value)
+            text = shlex.quote(f"{value // MIB}M" if field == "size" else str(value))
+            words.append("--" + field.replace("_", "-") + ("" if value is True else f"={text}"))
+    rounds = about["options"]["rounds"]
+    return f"`{' '.join(words)}`, {'one round' if rounds == 1 else f'{rounds} rounds'}:\n\n"
+
+
 def losses(results: dict[str, Any]) -> str:
     found = sorted((ratio, BENCHMARKS[name].summary, fio.JOBS[job].title)
                    for name, result in results.items()
@@ -83,7 +98,8 @@ def losses(results: dict[str, Any]) -> str:
 def page() -> str:
     """The page, with the text between each pair of markers made afresh from the published JSON."""
     results = {name: json.loads((PUBLISHED / f"{name}.json").read_text()) for name in BENCHMARKS}
-    parts = {name: BENCHMARKS[name].table(result["samples"]) for name, result in results.items()}
+    parts = {name: caption(name, result["about"]) + BENCHMARKS[name].table(result["samples"])
+             for name, result in results.items()}
     parts["losses"] = losses(results)
     parts["machine"] = "{machine}; {versions}.".format(**results["main"]["about"])
     return re.sub(r"(<!-- begin (\S+) -->\n).*?(<!-- end -->)",

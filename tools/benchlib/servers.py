@@ -1,4 +1,8 @@
-"""The NBD servers under test, each on a scratch file in a directory of its own."""
+"""The NBD servers under test, each on a scratch file.
+
+Servers that follow one another in a directory are formatted over the same file. Freeing and
+allocating that much memory between them would disturb the timings, above all in a virtual machine.
+"""
 
 import contextlib
 import ctypes
@@ -66,8 +70,8 @@ def make_key(directory: Path) -> Path:
 
 
 def make_store(directory: Path, size: int) -> Path:
-    with (directory / "store").open("xb") as file:
-        file.truncate(size)
+    with (directory / "store").open("ab") as file:
+        file.truncate(max(size, file.tell()))
     return directory / "store"
 
 
@@ -112,6 +116,8 @@ def serving(directory: Path, command: Sequence[object], env: Mapping[str, str]) 
             process.kill()
             process.wait()
             raise Failure(f"{command[0]} did not stop") from None
+        for name in ("socket", "counter"):
+            (directory / name).unlink(missing_ok=True)
 
 
 @contextlib.contextmanager
@@ -119,9 +125,9 @@ def strongbox(options: Options, directory: Path, size: int | str, init: Sequence
               daemon: Sequence[str] = (), env: Mapping[str, str] = {},
               touched: bool = True, device: Path | None = None) -> Iterator[StrongBox]:
     key, store = make_key(directory), directory / "store"
-    run(options.bin / "sb-init", "--size", size, "--key-file", key, "--pbkdf-memory", 8192,
-        "--pbkdf-force-iterations", 1, "--counter", f"file:{directory}/counter",
-        *init, *options.init_args, store)
+    run(options.bin / "sb-init", "--force", "--size", size, "--key-file", key,
+        "--pbkdf-memory", 8192, "--pbkdf-force-iterations", 1,
+        "--counter", f"file:{directory}/counter", *init, *options.init_args, store)
     if touched:
         touch(store)
     command = [options.bin / "sb-daemon", "--key-file", key, "--socket", directory / "socket",

@@ -5,6 +5,7 @@ the rest under the second. The baseline does each part on a plain volume of that
 """
 
 import collections
+import itertools
 import time
 from pathlib import Path
 
@@ -33,20 +34,18 @@ def write_and_read(spent: Seconds, server: servers.Server, size: int, offset: in
     spent.setdefault("first_read", spent["read"])
 
 
-def one_run(options: Options, strategy: str, first: int, second: int) -> Seconds:
+def one_run(options: Options, directory: Path, strategy: str, first: int, second: int) -> Seconds:
     spent: Seconds = collections.defaultdict(float)
     if strategy == "baseline":
         for cipher, size in ((FIRST, first), (SECOND, second)):
-            with scratch(options.memory_dir) as directory, \
-                    servers.strongbox(options, directory, size, ["--cipher", cipher]) as server:
+            with servers.strongbox(options, directory, size, ["--cipher", cipher]) as server:
                 write_and_read(spent, server, size)
         return spent
 
     init = ["--strategy", strategy,
             "--cipher", FIRST if strategy == "forward" else f"{FIRST},{SECOND}"]
     sizes = f"{first},{second}" if strategy == "selective" else str(first + second)
-    with scratch(options.memory_dir) as directory, \
-            servers.strongbox(options, directory, sizes, init) as server:
+    with servers.strongbox(options, directory, sizes, init) as server:
         if strategy == "selective":
             write_and_read(spent, server, first, export=FIRST)
             write_and_read(spent, server, second, export=SECOND)
@@ -62,13 +61,14 @@ def one_run(options: Options, strategy: str, first: int, second: int) -> Seconds
 
 
 def measure(options: Options) -> list[Sample]:
-    tenth = max((options.size or 640 * MIB) // (10 * MIB), 1) * MIB
+    tenth = max((options.size or 400 * MIB) // (10 * MIB), 1) * MIB
     samples: list[Sample] = []
-    for turn in range(options.rounds):
-        progress(f"round {turn + 1} of {options.rounds}")
-        for mix in choose(options.jobs, MIXES):
-            for strategy in rotated(["baseline", "forward", "selective", "mirrored"], turn):
-                spent = one_run(options, strategy, MIXES[mix] * tenth, (10 - MIXES[mix]) * tenth)
+    with scratch(options.memory_dir) as directory:
+        for turn, mix in itertools.product(range(options.rounds), choose(options.jobs, MIXES)):
+            progress(f"round {turn + 1} of {options.rounds}, {mix}")
+            for strategy in rotated(["mirrored", "baseline", "forward", "selective"], turn):
+                spent = one_run(options, directory, strategy, MIXES[mix] * tenth,
+                                (10 - MIXES[mix]) * tenth)
                 samples.append({"strategy": strategy, "mix": mix,
                                 **{field: round(value, 4) for field, value in spent.items()}})
     return samples
