@@ -50,7 +50,8 @@ static const char allowed[] =
     "sendmmsg sendmsg sendto setsockopt shutdown "
 #ifdef SANITIZED
     /* the leak checker stops the world with ptrace, and a report runs a symbolizer */
-    "arch_prctl clone execve fork getrlimit kill mkdir pipe prlimit64 ptrace set_tid_address vfork "
+    "arch_prctl clone execve fork getdents getrlimit kill mkdir pipe prlimit64 ptrace "
+    "set_tid_address vfork "
 #endif
     ;
 
