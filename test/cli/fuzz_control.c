@@ -46,12 +46,21 @@ static enum sb_status serve(struct sb_error *error)
     return daemon_start_server(&served, false, error);
 }
 
+/* The leak checker cannot see pointers that the volume keeps in guarded memory. */
+static void stop(void)
+{
+    struct sb_error error;
+    sb_server_stop(served.server);
+    sb_volume_close(served.volume, &error);
+    sb_store_close(served.store);
+}
+
 int LLVMFuzzerInitialize(int *argc, char ***argv)
 {
     (void)argc;
     (void)argv;
     struct sb_error error;
-    if (serve(&error) != SB_OK || !freopen("/dev/null", "w", stdout))
+    if (serve(&error) != SB_OK || !freopen("/dev/null", "w", stdout) || atexit(stop) != 0)
         abort();
     return 0;
 }

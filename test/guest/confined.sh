@@ -1,0 +1,36 @@
+#!/bin/bash
+# What sb-daemon keeps when it has kernel devices, and that it still works under its filter.
+. test/guest/lib.sh
+
+modprobe -a nbd algif_skcipher ecb
+format --strategy selective --cipher chacha20,aes-256-xts --size 16M,8M disk.sb
+exits 1 serve disk.sb chacha8=/dev/nbd0
+exits 1 serve disk.sb chacha20=/dev/nbd0 /dev/nbd1
+serve --xts-engine af-alg --pid-file pid disk.sb /dev/nbd0 aes-256-xts=/dev/nbd1 2>log
+pid=$(<pid)
+
+# CAP_DAC_OVERRIDE is gone; CAP_IPC_LOCK and CAP_SYS_ADMIN are left.
+for thread in "/proc/$pid/task"/*; do
+	for field in 'CapPrm:.0*204000' 'CapEff:.0*204000' 'Seccomp:.2' 'NoNewPrivs:.1'; do
+		grep -qx "$field" "$thread/status" || fail "$(<"$thread/comm") lacks $field"
+	done
+	# PF_MEMALLOC_NOIO, which an I/O flusher has.
+	read -ra stat <"$thread/stat"
+	((stat[8] & 0x80000)) || fail "$(<"$thread/comm") is no I/O flusher"
+done
+locked=$(awk '/^VmLck/ {print $2}' "/proc/$pid/status")
+((locked > 16384)) || fail "only $locked KiB are locked"
+
+noise 1M data
+dd if=data of=/dev/nbd1 bs=1M oflag=direct conv=fsync status=none
+sb-ctl status /dev/nbd1 >report
+grep -q 'chacha20=/dev/nbd0' report
+grep -q '1 MiB under aes-256-xts' report
+sb-ctl close /dev/nbd1
+exits 1 grep warning log
+
+# OpenSSL reads what the kernel's engine wrote. The daemon ends with its last device.
+serve --pid-file pid disk.sb aes-256-xts=/dev/nbd0
+cmp -n 1M data /dev/nbd0
+nbd-client -d /dev/nbd0
+eventually test ! -e pid
