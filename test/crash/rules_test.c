@@ -37,6 +37,18 @@ static void rule_1_keeps_the_places_of_the_last_commit(void **state)
     fixture_free(&after);
 }
 
+static void rule_1_keeps_the_places_of_trimmed_flakes(void **state)
+{
+    struct fixture *fixture = *state;
+    write_home_and_parked(fixture);
+    assert_int_equal(sb_volume_zero(fixture->volume, 0, 2 * SB_FLAKE_BYTES, 0), 0);
+    overwrite_often(fixture);
+    fixture_kill(fixture);
+    fixture_open(fixture);
+    fixture_expect(fixture, 0, 1, 1);
+    fixture_expect(fixture, 1, 1, 2);
+}
+
 static int flush(struct fixture *fixture)
 {
     return sb_volume_flush(fixture->volume);
@@ -275,6 +287,7 @@ int main(int argc, char **argv)
 {
     const struct CMUnitTest tests[] = {
         STAGED(rule_1_keeps_the_places_of_the_last_commit),
+        STAGED(rule_1_keeps_the_places_of_trimmed_flakes),
         STAGED(rule_1_keeps_both_commits_while_one_is_in_flight),
         STAGED(rule_1_sends_a_changed_page_to_its_twin),
         STAGED(rule_2_bumps_only_after_the_barrier),

@@ -60,7 +60,10 @@ static void trims(struct trial *trial)
     start(trial);
     for (unsigned round = 0; round < 2; round++) {
         scatter(trial, 12);
+        trial_write(trial, 0, 0, 2);
+        trial_flush(trial);
         trial_zero_all(trial);
+        trial_write(trial, 0, 1, 2);
     }
     scatter(trial, 8);
 }
