@@ -65,9 +65,8 @@ static enum sb_status read_key_file(struct secret *key, struct key_file file,
         rc = secret_read(key, fd, file.size ? file.size : KEY_MAX_BYTES + 1, SECRET_TO_EOF);
     if (rc < 0) {
         /* As in cryptsetup, a key file that is not there is a wrong argument. */
-        if (sb_fail_errno(error, rc, "cannot read the key file %s", name) == SB_IO && rc != -EIO)
-            error->status = SB_USAGE;
-        return error->status;
+        enum sb_status status = sb_fail_errno(error, rc, "cannot read the key file %s", name);
+        return error->status = status == SB_IO && rc != -EIO ? SB_USAGE : status;
     }
 
     if (key->length == 0)

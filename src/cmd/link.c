@@ -169,7 +169,7 @@ enum sb_status link_ask(const struct link *link, const struct link_request *requ
     if (rc == -EPROTO)
         return sb_fail(error, SB_IO, "the daemon of %s is of another version; stop it with SIGTERM",
                        link->path);
-    if (rc < 0)
+    if (rc != 0)
         return sb_fail_errno(error, rc, "the daemon of %s did not answer", link->path);
     if (reply->status != SB_OK)
         return sb_fail(error, reply->status, "%s", reply->payload);

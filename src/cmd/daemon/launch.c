@@ -103,8 +103,8 @@ static _Noreturn void wait_for_child(int fd)
 {
     static const int passed[] = {SIGINT, SIGTERM, SIGHUP, SIGQUIT};
     for (size_t i = 0; i < SB_COUNT_OF(passed); i++)
-        if (signal(passed[i], pass_on) == SIG_IGN)
-            signal(passed[i], SIG_IGN);
+        if (signal(passed[i], SIG_IGN) != SIG_IGN)
+            sigaction(passed[i], &(struct sigaction){.sa_handler = pass_on}, NULL);
 
     char ready;
     if (TEMP_FAILURE_RETRY(read(fd, &ready, 1)) == 1)

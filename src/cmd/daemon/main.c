@@ -69,7 +69,7 @@ static enum sb_status open_store(struct service *service, struct sb_error *error
 {
     struct daemon *daemon = &service->daemon;
     const char *backing = service->arguments.operands[0];
-    /* This names the other daemon, and is all the lock that an NBD store has. */
+    /* The store's lock would refuse too, but could not name the other daemon. */
     SB_TRY(link_refuse_served(backing, error));
     SB_TRY(sb_store_open(&daemon->store, backing,
                          service->open_options.read_only ? SB_STORE_READ : SB_STORE_WRITE, error));
