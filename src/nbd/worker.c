@@ -87,10 +87,13 @@ void sb_enter_export(struct sb_worker *worker, struct sb_connection *connection,
     bool store_waits = is_slow(crew) || crew->blocked > 0;
     bool long_call = weight >= HEAVY_WEIGHT || store_waits;
 
-    /* If a second worker would find nothing and not linger, let the next request wake it. */
+    /*
+     * If a second worker would find nothing, in socket or inbox, and not linger, let the next
+     * request wake it.
+     */
     if (long_call && (store_waits || connection->linger.rest > 0) &&
-        input->state == SB_INPUT_READY && input->drained && !input->request &&
-        STAILQ_EMPTY(&connection->runnable) && !server->stopping)
+        input->state == SB_INPUT_READY && input->drained && input->start == input->end &&
+        !input->request && STAILQ_EMPTY(&connection->runnable) && !server->stopping)
         input->state = SB_INPUT_WAITING;
     sb_connection_update(connection);
 

@@ -140,6 +140,33 @@ static void one_connection_keeps_a_slow_store_busy(void **state)
     expect_reads(harness, fd, 100, 4096);
 }
 
+static void a_request_that_had_to_wait_in_the_inbox_is_not_forgotten(void **state)
+{
+    enum {
+        COUNT = 129, /* one more than may be unanswered */
+        UNKNOWN_COMMAND = 99,
+    };
+    struct harness *harness = *state;
+    SB_AUTO_CLOSE int fd = raw_open(harness);
+    RAM_SET(&harness->disk, delay_ms, 1); /* on a slow store, replies leave before pieces run */
+    int other = raw_open(harness);
+    for (unsigned i = 0; i < 8; i++)
+        raw_expect_service(harness, other);
+    close(other);
+    EVENTUALLY(harness_info(harness).clients == 1);
+    sb_sleep_ms(20); /* so that one worker takes every turn */
+
+    uint8_t bytes[COUNT * 28];
+    for (unsigned i = 0; i < COUNT; i++)
+        raw_encode(bytes + i * 28, i == 0 ? NBD_CMD_TRIM : UNKNOWN_COMMAND, 0, i, 2 * SB_MIB, 1);
+    raw_send(fd, bytes, sizeof(bytes));
+    for (unsigned i = 0; i < COUNT; i++) {
+        uint64_t cookie = 0;
+        uint32_t error = raw_reply(fd, &cookie);
+        assert_int_equal(error, cookie == 0 ? 0 : NBD_EINVAL);
+    }
+}
+
 static void a_newcomer_is_served_while_every_worker_is_busy(void **state)
 {
     struct harness *harness = *state;
@@ -351,6 +378,7 @@ int main(void)
     const struct CMUnitTest tests[] = {
         HARNESS_TEST(random_io_from_several_clients_agrees_with_an_array),
         HARNESS_TEST(one_connection_keeps_a_slow_store_busy),
+        HARNESS_TEST(a_request_that_had_to_wait_in_the_inbox_is_not_forgotten),
         HARNESS_TEST(a_newcomer_is_served_while_every_worker_is_busy),
         HARNESS_TEST(a_stalled_client_starves_nobody),
         HARNESS_TEST(clients_may_pause_while_nobody_starves),
