@@ -95,10 +95,13 @@ void sb_send_turn(struct sb_connection *connection)
     pthread_mutex_lock(&connection->server->lock);
 
     output->state = SB_OUTPUT_READY;
-    if (sent >= 0)
+    if (sent >= 0) {
         retire_sent(connection, (size_t)sent);
-    else if (code == EAGAIN)
+    } else if (code == EAGAIN || code == ENOBUFS || code == ENOMEM) {
         output->state = SB_OUTPUT_WAITING;
-    else
-        output->broken = true; /* but requests that it sent before it left are still served */
+    } else {
+        /* A client that is still there must not wait. What it has sent is still served. */
+        shutdown(connection->fd, SHUT_WR);
+        output->broken = true;
+    }
 }

@@ -5,6 +5,7 @@ target_link_libraries(nbd_harness PUBLIC nbd_ram PkgConfig::nbd PkgConfig::cmock
 
 sb_test(nbd-handshake SOURCES handshake.c LIBRARIES nbd_harness)
 sb_test(nbd-commands SOURCES commands.c LIBRARIES nbd_harness)
+sb_test(nbd-faults SOURCES faults.c LIBRARIES nbd_harness WRAP sendmsg __sendmsg64)
 sb_test(nbd-load SOURCES load.c LIBRARIES nbd_harness LABELS concurrent)
 
 sb_fuzzer(nbd-handshake SOURCES fuzz_handshake.c fuzz.c LIBRARIES nbd_ram)
