@@ -70,6 +70,31 @@ static void the_chacha_kernels_match(void **state)
     }
 }
 
+/* libsodium frowns on Salsa20/8, and so does our table. */
+#pragma GCC diagnostic ignored "-Wdeprecated-declarations"
+
+static void the_salsa_kernels_match(void **state)
+{
+    (void)state;
+    __typeof__(crypto_stream_salsa20_xor) *const streams[] = {
+        crypto_stream_salsa20_xor, crypto_stream_salsa2012_xor, crypto_stream_salsa208_xor};
+    struct sb_engine *engine = sb_engine_new();
+    for (unsigned n = 0; sb_kernels_choose(n); n++) {
+        for (unsigned i = 0; i < SB_COUNT_OF(streams); i++) {
+            uint8_t key[SB_KEY_BYTES], stream_key[SB_BLOCK_BYTES], tag[SB_TAG_BYTES];
+            uint8_t in[SB_FLAKE_BYTES], got[SB_FLAKE_BYTES], expected[SB_FLAKE_BYTES];
+            fill(key, sizeof(key));
+            fill(in, sizeof(in));
+            const struct sb_run run = {key, 200, 1, in, got, &tag, NULL};
+            assert_int_equal(sb_cipher_seal(engine, sb_cipher_by_id(SB_SALSA20 + i), &run), 0);
+            sb_chacha_block(stream_key, key, FLAKES);
+            streams[i](expected, in, sizeof(in), (uint8_t[8]){200}, stream_key);
+            assert_memory_equal(got, expected, sizeof(got));
+        }
+    }
+    sb_engine_free(engine);
+}
+
 static void assert_poly1305_matches(const uint8_t *key, const uint8_t *flake)
 {
     uint8_t message[SB_FLAKE_BYTES + 16] = {0}, got[SB_TAG_BYTES], expected[SB_TAG_BYTES];
@@ -140,6 +165,7 @@ int main(void)
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(chacha20_is_rfc_8439),
         cmocka_unit_test(the_chacha_kernels_match),
+        cmocka_unit_test(the_salsa_kernels_match),
         cmocka_unit_test(poly1305_matches_at_the_extremes),
         cmocka_unit_test(poly1305_matches_around_the_prime),
     };

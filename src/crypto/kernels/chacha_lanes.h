@@ -1,5 +1,5 @@
 /*
- * ChaCha and Freestyle with one block in each lane. The including file defines:
+ * ChaCha, Salsa and Freestyle with one block in each lane. The including file defines:
  *
  *   vec, LANES   a vector of 32-bit words
  *   GROUPS       how many vectors of blocks to interleave, to hide the latency of a round
@@ -62,6 +62,41 @@ SB_INLINE void one_round(vec x[SB_STATE_WORDS], size_t slant)
     step(x, slant, 2, 7);
 }
 
+/* The word that is `k` places down from the diagonal in column `i`, or along from it in row `i`. */
+SB_INLINE size_t salsa_word(bool rows, size_t i, size_t k)
+{
+    return rows ? 4 * i + (i + k) % 4 : 4 * ((i + k) % 4) + i;
+}
+
+SB_INLINE void salsa_step(vec x[SB_STATE_WORDS], bool rows, size_t k, int bits)
+{
+    SB_UNROLLED_FOR (i, 4)
+        x[salsa_word(rows, i, k + 1)] ^=
+            rotl(x[salsa_word(rows, i, k)] + x[salsa_word(rows, i, k + 3)], bits);
+}
+
+SB_INLINE void salsa_round(vec x[SB_STATE_WORDS], bool rows)
+{
+    salsa_step(x, rows, 0, 7);
+    salsa_step(x, rows, 1, 9);
+    salsa_step(x, rows, 2, 13);
+    salsa_step(x, rows, 3, 18);
+}
+
+enum family {
+    CHACHA,
+    SALSA,
+};
+
+/* `half` is 0 or 1: the first or the second of a double round. */
+SB_INLINE void round_of(enum family family, vec x[SB_STATE_WORDS], size_t half)
+{
+    if (family == SALSA)
+        salsa_round(x, half == 1);
+    else
+        one_round(x, half);
+}
+
 /* Turns lanes into blocks, and writes them out, XORed with `in` if there is one. */
 SB_INLINE void emit(uint8_t *out, const uint8_t *in, vec x[SB_STATE_WORDS])
 {
@@ -78,8 +113,8 @@ SB_INLINE void emit(uint8_t *out, const uint8_t *in, vec x[SB_STATE_WORDS])
 }
 
 /* `groups` vectors of blocks, whose word `counted` is that of `state` plus `first`, and onwards. */
-SB_INLINE void blocks(uint8_t *out, const uint8_t *in, const uint32_t *state, unsigned rounds,
-                      size_t groups, size_t counted, size_t first)
+SB_INLINE void blocks(enum family family, uint8_t *out, const uint8_t *in, const uint32_t *state,
+                      unsigned rounds, size_t groups, size_t counted, size_t first)
 {
     vec x[GROUPS][SB_STATE_WORDS];
     SB_UNROLLED_FOR (group, groups) {
@@ -89,9 +124,9 @@ SB_INLINE void blocks(uint8_t *out, const uint8_t *in, const uint32_t *state, un
     }
     for (unsigned round = 0; round < rounds; round += 2) {
         SB_UNROLLED_FOR (group, groups)
-            one_round(x[group], 0);
+            round_of(family, x[group], 0);
         SB_UNROLLED_FOR (group, groups)
-            one_round(x[group], 1);
+            round_of(family, x[group], 1);
     }
     SB_UNROLLED_FOR (group, groups) {
         SB_UNROLLED_FOR (i, SB_STATE_WORDS)
@@ -106,13 +141,20 @@ static __attribute__((nonnull)) void xor_flake(uint8_t *out, const uint8_t *in,
                                                const uint32_t *state, unsigned rounds)
 {
     for (size_t first = 0; first < SB_FLAKE_BYTES / SB_BLOCK_BYTES; first += (size_t)GROUPS * LANES)
-        blocks(out, in, state, rounds, GROUPS, SB_COUNTER_WORD, first);
+        blocks(CHACHA, out, in, state, rounds, GROUPS, SB_COUNTER_WORD, first);
+}
+
+static __attribute__((nonnull)) void xor_salsa(uint8_t *out, const uint8_t *in,
+                                               const uint32_t *state, unsigned rounds)
+{
+    for (size_t first = 0; first < SB_FLAKE_BYTES / SB_BLOCK_BYTES; first += LANES)
+        blocks(SALSA, out, in, state, rounds, 1, SB_SALSA_COUNTER_WORD, first);
 }
 
 static void first_blocks(uint8_t *out, const uint32_t *state)
 {
     for (size_t first = 0; first < SB_BATCH; first += LANES)
-        blocks(out, NULL, state, 20, 1, SB_NONCE_WORD, first);
+        blocks(CHACHA, out, NULL, state, 20, 1, SB_NONCE_WORD, first);
 }
 
 /* The hash at a stop, moved on to a slot that none of the `count` stops before it has taken. */
@@ -187,4 +229,4 @@ static unsigned walk(struct sb_walks *walks, uint8_t *out, const uint8_t *in)
     return ended;
 }
 
-const struct sb_chacha_kernel KERNEL = {xor_flake, first_blocks, walk};
+const struct sb_chacha_kernel KERNEL = {xor_flake, xor_salsa, first_blocks, walk};

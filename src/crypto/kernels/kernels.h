@@ -12,6 +12,8 @@ enum {
     SB_STATE_WORDS = 16,
     SB_COUNTER_WORD = 12,
     SB_NONCE_WORD = 13,
+    SB_SALSA_NONCE_WORD = 6,
+    SB_SALSA_COUNTER_WORD = 8,
     SB_BATCH = 16, /* blocks; a multiple of every vector's lanes */
     SB_MOST_STOPS = 25,
 };
@@ -36,6 +38,8 @@ struct sb_walks {
 struct sb_chacha_kernel {
     /* XORs a flake with the keystream that starts at `state`. `rounds` is even. */
     void (*xor_flake)(uint8_t *out, const uint8_t *in, const uint32_t *state, unsigned rounds);
+    /* The same, for a state in Salsa's layout. */
+    void (*xor_salsa)(uint8_t *out, const uint8_t *in, const uint32_t *state, unsigned rounds);
     /* SB_BATCH ChaCha20 blocks: that of `state`, and those with the next first nonce words. */
     void (*first_blocks)(uint8_t *out, const uint32_t *state);
     /* Returns a bit for each walk that found its end. XORs their keystream, unless `out` is NULL.
