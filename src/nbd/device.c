@@ -10,6 +10,7 @@
 #include "base/log.h"
 #include "base/util.h"
 #include "nbd/driver.h"
+#include "nbd/errand.h"
 #include "nbd/handshake.h"
 #include "nbd/node.h"
 #include "nbd/protocol.h"
@@ -142,6 +143,13 @@ static void allow_large_requests(const struct sb_node *node)
         sb_log(SB_LOG_INFO, "%s keeps the kernel's limit on the size of requests", node->path);
 }
 
+/* The first open makes the kernel look for partitions. */
+static int open_once(const void *path)
+{
+    SB_AUTO_CLOSE int fd = open(path, O_RDONLY | O_CLOEXEC);
+    return fd < 0 ? -errno : 0;
+}
+
 static enum sb_status bring_up(struct sb_device *device, struct sb_server *server, unsigned export,
                                enum sb_attach_method method, struct sb_error *error)
 {
@@ -166,9 +174,8 @@ static enum sb_status bring_up(struct sb_device *device, struct sb_server *serve
         return sb_fail_errno(error, rc, "cannot attach %s", path);
     allow_large_requests(&device->node);
 
-    /* The first open makes the kernel look for partitions. */
-    SB_AUTO_CLOSE int fd = open(path, O_RDONLY | O_CLOEXEC);
-    return fd >= 0 ? SB_OK : sb_fail_errno(error, errno, "cannot open %s", path);
+    rc = sb_errand(open_once, path);
+    return rc == 0 ? SB_OK : sb_fail_errno(error, rc, "cannot open %s", path);
 }
 
 /* After a disconnect from outside, the node may already belong to another server. */
@@ -183,12 +190,17 @@ static bool is_connected(const struct sb_device *device)
     return poll(&(struct pollfd){.fd = device->socket_fd}, 1, 0) == 0 && is_ours(device);
 }
 
+/* The kernel's farewell queues behind any request that it is still sending. */
+static int disconnect(const void *argument)
+{
+    const struct sb_device *device = argument;
+    return device->method == SB_ATTACH_NETLINK ? sb_netlink_disconnect(device->node.index)
+                                               : sb_ioctl_disconnect(device->node.path);
+}
+
 static int tear_down(struct sb_device *device)
 {
-    int rc = 0;
-    if (is_ours(device))
-        rc = device->method == SB_ATTACH_NETLINK ? sb_netlink_disconnect(device->node.index)
-                                                 : sb_ioctl_disconnect(device->node.path);
+    int rc = is_ours(device) ? sb_errand(disconnect, device) : 0;
     if (device->socket_fd >= 0)
         shutdown(device->socket_fd, SHUT_RDWR);
     if (device->method == SB_ATTACH_NETLINK)
@@ -235,17 +247,20 @@ enum sb_status sb_device_check_unused(struct sb_device *device, struct sb_error 
     return rc == 0 ? SB_OK : sb_fail_errno(error, rc, "cannot open %s", path);
 }
 
+static int write_out(const void *argument)
+{
+    const struct sb_node *node = argument;
+    /* Nothing narrower reaches partitions, stacked devices and other mount namespaces. */
+    if (sb_node_try_claim(node) == -EBUSY)
+        sync();
+    SB_AUTO_CLOSE int fd = open(node->path, O_RDONLY | O_CLOEXEC);
+    return fd < 0 || fsync(fd) != 0 ? -errno : 0;
+}
+
 enum sb_status sb_device_sync(struct sb_device *device, struct sb_error *error)
 {
-    if (!is_connected(device))
-        return SB_OK;
-    /* Nothing narrower reaches partitions, stacked devices and other mount namespaces. */
-    if (sb_node_try_claim(&device->node) == -EBUSY)
-        sync();
-    SB_AUTO_CLOSE int fd = open(device->node.path, O_RDONLY | O_CLOEXEC);
-    if (fd < 0 || fsync(fd) != 0)
-        return sb_fail_errno(error, errno, "cannot sync %s", device->node.path);
-    return SB_OK;
+    int rc = is_connected(device) ? sb_errand(write_out, &device->node) : 0;
+    return rc == 0 ? SB_OK : sb_fail_errno(error, rc, "cannot sync %s", device->node.path);
 }
 
 int sb_device_hangup_fd(const struct sb_device *device)

@@ -6,8 +6,8 @@
  * these system calls are used, besides those of the server and of the C library's allocator and
  * threads:
  *
- *     openat close read pread64 fsync sync ioctl(NBD_DISCONNECT) wait4 shutdown poll ppoll
- *     socket(AF_NETLINK) bind getsockname setsockopt sendmsg recvmsg getpid clock_nanosleep
+ *     openat close close_range read pread64 fsync sync ioctl(NBD_DISCONNECT) wait4 shutdown poll
+ *     ppoll socket(AF_NETLINK) bind getsockname setsockopt sendmsg recvmsg getpid clock_nanosleep
  */
 #pragma once
 

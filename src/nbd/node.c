@@ -12,6 +12,7 @@
 #include <sys/sysmacros.h>
 
 #include "base/util.h"
+#include "nbd/errand.h"
 
 /* Whether `text` is `prefix`, a decimal number, and at most a newline. */
 static bool parse_numbered(const char *text, const char *prefix, unsigned *number)
@@ -102,10 +103,15 @@ bool sb_node_is_configured(const struct sb_node *node)
     return fd >= 0;
 }
 
+static int claim(const void *path)
+{
+    SB_AUTO_CLOSE int fd = open(path, O_RDONLY | O_EXCL | O_CLOEXEC);
+    return fd < 0 ? -errno : 0;
+}
+
 int sb_node_try_claim(const struct sb_node *node)
 {
-    SB_AUTO_CLOSE int fd = open(node->path, O_RDONLY | O_EXCL | O_CLOEXEC);
-    return fd < 0 ? -errno : 0;
+    return sb_errand(claim, node->path);
 }
 
 /* A process number means something only in its own namespace. False if ours is unknown. */

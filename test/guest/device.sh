@@ -109,6 +109,22 @@ survives_a_kill() {
 	finish TERM 0
 }
 
+# The server is then itself waiting for a request that only it could answer.
+survives_a_kill_during_its_own_sync() {
+	start "$1" 0
+	mkfs.ext4 -q /dev/nbd0
+	mount /dev/nbd0 /mnt
+	cp data /mnt/file
+	kill -USR1 "${server[0]}"
+	eventually said 0 stalled
+	kill -TERM "${server[0]}"
+	eventually is_waiting 0
+	kill -KILL "${server[0]}"
+	eventually test ! -e "/proc/${server[0]}"
+	umount /mnt
+	eventually is_gone 0
+}
+
 refused 4 'modprobe nbd' nbd-ram-device netlink /dev/nbd0
 modprobe -a nbd ext4
 noise 2M data
@@ -141,6 +157,7 @@ for mode in netlink ioctl; do
 	notices_a_disconnect $mode
 	survives_a_kill $mode
 	survives_a_kill $mode with-warden
+	survives_a_kill_during_its_own_sync $mode
 done
 
 start read-only 0
