@@ -2,7 +2,7 @@
  * Fails the Nth read, write, barrier, bump and allocation of a scenario, for every N. A call may
  * then fail, but none raises an alarm or gives wrong data, and a cut afterwards loses nothing.
  *
- * Usage: test-faults [SEED]. With a seed, the clients do more, and the walk is longer.
+ * Usage: test-faults [SEED SCENARIO...]. With arguments, it walks those scenarios at full length.
  */
 #include <errno.h>
 #include <inttypes.h>
@@ -40,13 +40,13 @@ static const struct kind kinds[] = {
     {"an allocation fails", ALLOCATION, .fatal = false},
 };
 
-static const char *const walked[] = {"writes",      "trims",      "format",
-                                     "counter-set", "key-change", "header-restore",
-                                     "grow",        "forward",    "mirrored"};
-static const char *const long_walks[] = {"settling", "adoption", "thrashing", "selective"};
+static const char *const usual[] = {"writes",      "trims",      "format",
+                                    "counter-set", "key-change", "header-restore",
+                                    "grow",        "forward",    "mirrored"};
 
+static const char *const *names = usual;
+static size_t name_count = SB_COUNT_OF(usual);
 static uint64_t first_seed;
-static bool walk_long;
 
 /* Says whether the scenario got as far as the fault. */
 static bool run_with_fault(const char *name, uint64_t seed, const struct kind *kind, uint64_t after)
@@ -59,7 +59,7 @@ static bool run_with_fault(const char *name, uint64_t seed, const struct kind *k
     trial.faulty = true;
     trial.fatal = kind->fatal;
     trial.cut_after_fault = true;
-    trial.brief = !walk_long;
+    trial.brief = names == usual;
     trial.percent = 0;
     struct sim_fault fault = kind->fault;
     fault.after = after;
@@ -75,30 +75,26 @@ static bool run_with_fault(const char *name, uint64_t seed, const struct kind *k
     return reached;
 }
 
-static uint64_t walk(const char *const *names, size_t count, const struct kind *kind)
-{
-    uint64_t faults = 0;
-    for (size_t i = 0; i < count; i++) {
-        for (uint64_t after = 0; run_with_fault(names[i], first_seed + i, kind, after); after++)
-            faults++;
-    }
-    return faults;
-}
-
 static void survives_the_fault_anywhere(void **state)
 {
     const struct kind *kind = *state;
-    uint64_t faults = walk(walked, SB_COUNT_OF(walked), kind);
-    if (walk_long)
-        faults += walk(long_walks, SB_COUNT_OF(long_walks), kind);
+    uint64_t faults = 0;
+    for (size_t i = 0; i < name_count; i++) {
+        assert_non_null(scenario_named(names[i]));
+        for (uint64_t after = 0; run_with_fault(names[i], first_seed + i, kind, after); after++)
+            faults++;
+    }
     print_message("faults=%" PRIu64 "\n", faults);
-    assert_true(faults > 0);
+    assert_true(faults > 0 || names != usual);
 }
 
 int main(int argc, char **argv)
 {
-    walk_long = argc > 1;
-    first_seed = walk_long ? strtoull(argv[1], NULL, 10) : 0;
+    if (argc > 2) {
+        first_seed = strtoull(argv[1], NULL, 10);
+        names = (const char *const *)argv + 2;
+        name_count = (size_t)argc - 2;
+    }
     struct CMUnitTest tests[SB_COUNT_OF(kinds)];
     for (size_t i = 0; i < SB_COUNT_OF(kinds); i++)
         tests[i] = (struct CMUnitTest){.name = kinds[i].name,
