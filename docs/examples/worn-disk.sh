@@ -1,5 +1,5 @@
 #!/bin/bash
-# A worn disk answers late. A faster cipher wins the time back. nbdkit plays the disk.
+# A worn disk answers late. A faster cipher wins some of the time back. nbdkit plays the disk.
 # shellcheck source=lib.sh
 . "$(dirname "$0")/lib.sh"
 
@@ -13,7 +13,7 @@ plug() {
 	nbdkit --unix store.socket --pidfile store.pid --filter=delay \
 		memory "$((MIB * 2 + 32))M" "delay-read=$1"
 	until [[ -s store.pid ]]; do sleep 0.01; done
-	serve --size "${MIB}M" --cipher freestyle-balanced
+	serve --size "${MIB}M" --cipher freestyle-secure
 	nbdcopy --flush data "$disk"
 }
 
@@ -21,10 +21,10 @@ read_all() { nbdcopy --synchronous --request-size=$((1 << 20)) "$disk" null:; }
 
 echo "Read $MIB MiB, 1 MiB at a time:"
 plug 0ms
-timed "healthy disk, freestyle-balanced" read_all
+timed "healthy disk, freestyle-secure" read_all
 plug 1ms
-timed "1 ms more for each read, freestyle-balanced" read_all
+timed "1 ms more for each read, freestyle-secure" read_all
 ctl cipher set chacha8
-runs=1 timed "the same, while each read converts to chacha8" read_all
-timed "the same, under chacha8" read_all
+runs=1 timed "convert to chacha8, once" ctl cipher convert
+timed "1 ms more for each read, chacha8" read_all
 holds "$disk" data

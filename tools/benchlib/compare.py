@@ -46,8 +46,10 @@ class Comparison:
             if "first-write" not in jobs:
                 fio.measure(server, "first-write", size)
             for job in jobs:
-                if self.on_disk:
+                if self.on_disk and "read" in job:
                     server.drop_cache()
+                elif self.on_disk:
+                    server.fill_cache()
                 samples.append({"server": name, "job": job,
                                 **fio.measure(server, job, size, options.seconds),
                                 "peak_memory": server.peak_memory()})

@@ -51,6 +51,11 @@ class Server:
             os.fsync(file.fileno())
             os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
 
+    def fill_cache(self) -> None:
+        with self.store.open("rb") as file:
+            while file.read(MIB):
+                pass
+
 
 @dataclasses.dataclass
 class StrongBox(Server):

@@ -19,6 +19,7 @@ COSTS = {  # what is reported: the strategy, its time, and the baseline's time t
     "forward, write": ("forward", "write", "write"),
     "forward, read": ("forward", "read", "read"),
     "forward, first read of old data": ("forward", "old_read", "first_read"),
+    "forward, that read and all its re-ciphering": ("forward", "converted", "first_read"),
     "selective, write": ("selective", "write", "write"),
     "selective, read": ("selective", "read", "read"),
     "mirrored, write": ("mirrored", "write", "write"),
@@ -57,6 +58,9 @@ def one_run(options: Options, directory: Path, strategy: str, first: int, second
         write_and_read(spent, server, second, offset=first)
         if strategy == "forward":
             spent["old_read"] = fio.measure(server, "read", first)["seconds"]
+            start = time.monotonic()
+            server.control("cipher", "convert")  # whatever the reads left to the background
+            spent["converted"] = spent["old_read"] + time.monotonic() - start
     return spent
 
 

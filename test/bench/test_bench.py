@@ -1,0 +1,55 @@
+"""The benchmarks run, at a tiny scale. No timing is asserted."""
+
+import json
+import os
+import subprocess
+from pathlib import Path
+
+import pytest
+
+from benchlib import compare, report
+from benchlib.common import MIB, ROOT
+
+
+@pytest.fixture
+def bench(tmp_path_factory):
+    scratch, output = tmp_path_factory.mktemp("s"), tmp_path_factory.mktemp("output")
+
+    def run(name, *options):
+        done = subprocess.run(
+            [ROOT / "tools/bench", name, "--bin", os.environ["SB_BIN"], "--output", output,
+             "--memory-dir", scratch, "--disk-dir", scratch, "--rounds", "1", *options],
+            capture_output=True, text=True)
+        assert list(scratch.iterdir()) == []
+        if done.returncode:
+            return done.stderr.splitlines()[-1]
+        return json.loads(Path(output, f"{name}.json").read_text())["samples"]
+    return run
+
+
+def test_every_server_moves_the_whole_volume(bench):
+    samples = bench("main", "--size", "4M", "--jobs", "first-write")
+    assert {s["server"]: s["bytes"] for s in samples} == dict.fromkeys(
+        ["strongbox", "nbdkit-luks", "qemu-luks", "nbdkit-plain"], 4 * MIB)
+
+
+def test_examples_keep_their_data(bench):
+    samples = bench("examples", "--size", "1M")
+    assert len(samples) == 4 and all(" ms" in s["output"] for s in samples)
+
+
+def test_failures_are_one_line_and_leave_nothing(bench):
+    assert bench("main", "--jobs", "raed").startswith("bench: 'raed' is not one of: first-write,")
+    assert "--no-such" in bench("main", "--size", "4M", "--daemon-args=--no-such")
+
+
+def test_a_ratio_is_of_medians_and_a_loss_is_listed():
+    samples = [{"server": server, "job": "read", "bytes_per_second": speed}
+               for server, speeds in (("strongbox", (1, 3, 90)), ("nbdkit-luks", (4, 4, 2)))
+               for speed in speeds]
+    assert compare.ratios(samples) == {"read": 0.75}
+    assert "0.75" in report.losses({"main": {"samples": samples}})
+
+
+def test_the_page_shows_the_published_samples():
+    assert report.page() == report.PAGE.read_text(), "run tools/bench report"
