@@ -168,6 +168,7 @@ def test_an_activated_daemon_ends_with_the_client_that_started_it(box, volume):
         import nbd, os
         handle = nbd.NBD()
         handle.connect_systemd_socket_activation("sb-daemon -d key --pid-file pid disk.sb".split())
+        assert not handle.can_multi_conn()  # or nbdcopy might start a second daemon
         handle.pwrite(b"data", 0)
         os._exit(0)"""
     box.run(sys.executable, "-c", script, env={"TMPDIR": str(box.dir)})

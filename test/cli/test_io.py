@@ -2,8 +2,11 @@
 
 import concurrent.futures
 import json
+import os
 import random
+import shutil
 import subprocess
+import tempfile
 
 import nbd
 import pytest
@@ -137,10 +140,19 @@ def test_a_4_gib_trim(box):
         assert allocated(volume.path) < FRESH + MIB
 
 
-def test_a_sparse_tebibyte_takes_little_space_and_memory(box):
-    volume = box.format("--size", "1T")
+@pytest.fixture
+def roomy():
+    """A directory in memory if there is room, since a disk is slow to free scattered blocks."""
+    in_memory = os.path.isdir("/dev/shm") and shutil.disk_usage("/dev/shm").free > 2 * GIB
+    with tempfile.TemporaryDirectory(dir="/dev/shm" if in_memory else None) as directory:
+        yield directory
+
+
+def test_a_sparse_tebibyte_takes_little_space_and_memory(box, roomy):
+    volume = box.format("--size", "1T", name=f"{roomy}/disk.sb")
     assert allocated(volume.path) < 16 * MIB
-    offsets = random.Random(0).sample(range(0, 1024 * GIB, 4096), 12000)
+    # Enough to touch more tree pages than 128 MiB would hold.
+    offsets = random.Random(0).sample(range(0, 1024 * GIB, 4096), 24000)
     with volume.serve("--bump", "3600") as daemon, daemon.connect() as disk:
         for offset in offsets:
             disk.pwrite(offset.to_bytes(8, "little") * 512, offset)
