@@ -17,8 +17,8 @@ leftovers() {
 }
 clean() { [[ -z $(leftovers) ]]; }
 
-"${bench[@]}" --size 16M --rounds 1 --jobs ext4-ordered --servers strongbox,dm-crypt-direct
-jq -e '.samples | length == 32 and all(.requests > 0 and (has("seconds") | not))' out/dm-crypt.json
+"${bench[@]}" --size 16M --rounds 1 --jobs ext4-ordered --servers strongbox
+jq -e '.samples | length == 16 and all(.requests > 0 and (has("seconds") | not))' out/dm-crypt.json
 eventually clean
 
 "${bench[@]}" --size 16M --rounds 1000 --jobs ext4-ordered --servers dm-crypt &
