@@ -20,13 +20,14 @@ struct kind {
     enum sim_op op;
     struct sim_fault fault;
     bool fatal;
+    unsigned skip; /* in the usual walk, where another kind visits every N */
 };
 
 static const struct kind kinds[] = {
     {"a read fails", SIM_READ, .fatal = false},
     {"a write is torn", SIM_WRITE, .fault = {.effect = SIM_PARTLY}},
-    {"writes fail for a while", SIM_WRITE, .fault = {.times = 5, .code = -ENOSPC}},
-    {"the store goes away", SIM_WRITE, .fault = {.code = -ENOTCONN}, .fatal = true},
+    {"writes fail for a while", SIM_WRITE, .fault = {.times = 5, .code = -ENOSPC}, .skip = 3},
+    {"the store goes away", SIM_WRITE, .fault = {.code = -ENOTCONN}, .fatal = true, .skip = 3},
     {"a barrier fails", SIM_BARRIER, .fault = {.effect = SIM_PARTLY}, .fatal = true},
     {"the cache cannot be dropped", SIM_DROP_CACHE, .fatal = false},
     {"a discard fails", SIM_DISCARD, .fatal = false},
@@ -61,6 +62,7 @@ static bool run_with_fault(const char *name, uint64_t seed, const struct kind *k
     trial.cut_after_fault = true;
     trial.brief = names == usual;
     trial.percent = 0;
+    trial.fixture.format.sizes[0] = 40 * SB_MIB;
     struct sim_fault fault = kind->fault;
     fault.after = after;
     if (kind->op == ALLOCATION)
@@ -78,10 +80,12 @@ static bool run_with_fault(const char *name, uint64_t seed, const struct kind *k
 static void survives_the_fault_anywhere(void **state)
 {
     const struct kind *kind = *state;
+    unsigned step = names == usual ? 1 + kind->skip : 1;
     uint64_t faults = 0;
     for (size_t i = 0; i < name_count; i++) {
         assert_non_null(scenario_named(names[i]));
-        for (uint64_t after = 0; run_with_fault(names[i], first_seed + i, kind, after); after++)
+        for (uint64_t after = 0; run_with_fault(names[i], first_seed + i, kind, after);
+             after += step)
             faults++;
     }
     print_message("faults=%" PRIu64 "\n", faults);

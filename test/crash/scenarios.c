@@ -331,7 +331,8 @@ static void start_regions(struct trial *trial, enum sb_strategy strategy, bool s
     struct sb_format_options *format = &trial->fixture.format;
     format->strategy = strategy;
     format->regions = 2 + (unsigned)work_below(trial, 2);
-    format->sizes[0] = small || work_below(trial, 2) ? 12 * SB_MIB + 8 * SB_KIB : 100 * SB_GIB;
+    format->sizes[0] =
+        small || trial->brief || work_below(trial, 2) ? 12 * SB_MIB + 8 * SB_KIB : 100 * SB_GIB;
     for (unsigned i = 0; i < format->regions; i++) {
         format->ciphers[i] = sb_cipher_by_id(switched[i]);
         if (strategy == SB_SELECTIVE)

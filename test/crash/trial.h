@@ -78,7 +78,7 @@ struct trial {
     bool faulty;          /* calls may fail, though never with an alarm */
     bool fatal;           /* the fault may turn the volume read-only */
     bool cut_after_fault; /* at the first barrier that follows it */
-    bool brief;           /* the clients do a third as much */
+    bool brief;           /* the clients do a third as much, on a small disk */
 };
 
 struct scenario {
