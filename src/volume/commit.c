@@ -208,6 +208,7 @@ static void finish(struct sb_volume *volume, const struct sb_counter_value *anch
 static int run_commit(struct sb_volume *volume)
 {
     struct sb_commit *commit = &volume->commit;
+    uint64_t start = sb_now_ns();
     if (!commit->in_flight)
         close_transaction(volume);
     struct sb_counter_value anchor = commit->anchor;
@@ -222,6 +223,7 @@ static int run_commit(struct sb_volume *volume)
 
     if (rc == 0)
         finish(volume, &anchor);
+    commit->last_duration_ns = sb_now_ns() - start;
     return rc;
 }
 
@@ -313,6 +315,17 @@ int sb_volume_flush(struct sb_volume *volume)
 {
     SB_LOCKED(&volume->lock);
     return sb_commit_through(volume, volume->commit.last_client);
+}
+
+bool sb_volume_flush_is_quick(struct sb_volume *volume)
+{
+    enum {
+        QUICK_NS = 150000,
+        FEW_PAGES = 16
+    };
+    SB_LOCKED(&volume->lock);
+    return !volume->commit.running && volume->commit.last_duration_ns < QUICK_NS &&
+           volume->tree.dirty_count <= FEW_PAGES;
 }
 
 void sb_volume_flush_async(struct sb_volume *volume, struct sb_flush *flush)

@@ -24,6 +24,7 @@ struct sb_commit {
     uint64_t open_bytes;  /* written in the open one */
     bool must_bump;       /* with the open one, whatever the mode */
     struct sb_flush *waiters;
+    uint64_t last_duration_ns;
 
     bool running; /* the token */
     pthread_cond_t idle;

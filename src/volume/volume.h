@@ -180,7 +180,10 @@ struct sb_flush {
     uint64_t transaction;                             /* private */
 };
 
-/* The same, holding no thread. */
+/* Whether a flush is likely to take less time than handing it to another thread would. */
+bool sb_volume_flush_is_quick(struct sb_volume *volume);
+
+/* The same as sb_volume_flush(), holding no thread. */
 void sb_volume_flush_async(struct sb_volume *volume, struct sb_flush *flush);
 
 /* The header of an open volume. A new one must be authentic, and next in sequence (or SB_BUSY). */

@@ -27,7 +27,10 @@ static int export_extent(const struct sb_export *export, uint64_t length, uint64
 
 static void export_flush(const struct sb_export *export, struct sb_flush *flush)
 {
-    sb_volume_flush_async(export->context, flush);
+    if (sb_volume_flush_is_quick(export->context))
+        flush->done(flush, sb_volume_flush(export->context));
+    else
+        sb_volume_flush_async(export->context, flush);
 }
 
 static const struct sb_export_ops export_ops = {
