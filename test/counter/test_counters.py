@@ -145,5 +145,7 @@ def test_a_counter_file_travels_on_a_stick(box):
     volume = Volume(box, "disk.sb")
     volume.refuse(status=8)
     assert volume.read(len(OLD), 0, "--counter", "file:there/disk.counter") == OLD
-    os.rename(box.dir / "there", box.dir / "here")
     assert volume.read(len(OLD)) == OLD
+    os.rename(box.dir / "there", box.dir / "here")
+    volume.refuse(status=8)
+    assert volume.read(len(OLD), 0, "--counter", "file:here/disk.counter") == OLD
