@@ -157,15 +157,20 @@ static int write_out(struct sb_volume *volume)
     return rc;
 }
 
+void sb_commit_mark(struct sb_volume *volume, const struct sb_record *record)
+{
+    uint8_t *mark = volume->workshop.committer->block;
+    sb_mark_encode(mark, record->hash, sb_master(volume));
+    /* Without the mark, the next open checks this commit instead: it is no loss. */
+    sb_save(volume, &(struct sb_io){mark, SB_BLOCK_BYTES, SB_MARK_OFFSET}, 1);
+}
+
 /* Step 4. */
 static int confirm(struct sb_volume *volume, struct sb_counter_value *anchor)
 {
     const struct sb_commit *commit = &volume->commit;
     if (!commit->bumps) {
-        /* Without the mark, the next open checks this commit instead: it is no loss. */
-        uint8_t *mark = volume->workshop.committer->block;
-        sb_mark_encode(mark, commit->record.hash, sb_master(volume));
-        sb_save(volume, &(struct sb_io){mark, SB_BLOCK_BYTES, SB_MARK_OFFSET}, 1);
+        sb_commit_mark(volume, &commit->record);
         return 0;
     }
 
@@ -197,6 +202,7 @@ static void finish(struct sb_volume *volume, const struct sb_counter_value *anch
     commit->last = commit->record;
     commit->last_place = !commit->last_place;
     commit->last_confirmed = true;
+    commit->last_wants_mark = commit->bumps && commit->page_count > 0;
     commit->highest_version = commit->record.version;
     commit->anchor = *anchor;
     commit->finished = commit->open - 1;

@@ -47,7 +47,8 @@ struct sb_commit {
     /* The last finished commit; these change only with both the token and the lock. */
     struct sb_record last;
     unsigned last_place;
-    bool last_confirmed; /* its barrier returned, so both of its copies should be there */
+    bool last_confirmed;  /* its barrier returned, so both of its copies should be there */
+    bool last_wants_mark; /* only the counter knows that all it wrote is there */
     uint64_t highest_version;
     struct sb_counter_value anchor; /* what the counter holds */
 };
@@ -74,6 +75,9 @@ enum sb_status sb_commit_and_bump(struct sb_volume *volume, struct sb_error *err
 /* Takes a workspace whose holder may change the tree, first committing if too much is dirty. */
 int sb_commit_admit(struct sb_volume *volume, struct sb_work **work);
 int sb_commit_make_room(struct sb_volume *volume);
+
+/* With the token, and without the lock. Writes the mark that says that this commit finished. */
+void sb_commit_mark(struct sb_volume *volume, const struct sb_record *record);
 
 /* Answers the waiters of finished transactions, and with `failure` all the others too. */
 void sb_commit_answer(struct sb_volume *volume, int failure);

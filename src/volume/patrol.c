@@ -64,7 +64,14 @@ void sb_volume_patrol(struct sb_volume *volume)
         sb_give_up(volume, &why);
     }
 
+    /* The counter may die with the machine. Damage must not then look like an unfinished commit. */
     SB_LOCKED(&volume->lock);
+    if (volume->commit.last_wants_mark && sb_is_writable(volume)) {
+        volume->commit.last_wants_mark = false;
+        sb_unlock(volume);
+        sb_commit_mark(volume, &volume->commit.last);
+        sb_lock(volume);
+    }
     sb_commit_return_token(volume);
 }
 

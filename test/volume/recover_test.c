@@ -4,14 +4,14 @@
 #include "support/fixture.h"
 #include "support/host.h"
 
-static void damage_to_a_closed_volume_costs_one_flake_even_with_no_counter(void **state)
+static void expect_damage_to_cost_one_flake_with_no_counter(void (*end)(struct fixture *))
 {
     struct fixture f;
     uint64_t stamp;
     fixture_start(&f, 8 * SB_MIB);
     fixture_write(&f, 0, 600, 1);
     uint64_t place = fixture_locate(&f, 5);
-    fixture_close(&f);
+    end(&f);
     sim_flip(f.sim, place);
 
     f.options.read_only = f.options.force = true;
@@ -19,6 +19,19 @@ static void damage_to_a_closed_volume_costs_one_flake_even_with_no_counter(void 
     assert_int_equal(fixture_try_read(&f, 5, &stamp), -EBADMSG);
     fixture_expect(&f, 6, 594, 1);
     fixture_free(&f);
+}
+
+static void die_while_idle(struct fixture *f)
+{
+    fixture_flush(f);
+    sb_volume_patrol(f->volume);
+    fixture_kill(f);
+}
+
+static void damage_is_not_taken_for_an_unfinished_commit(void **state)
+{
+    expect_damage_to_cost_one_flake_with_no_counter(fixture_close);
+    expect_damage_to_cost_one_flake_with_no_counter(die_while_idle);
     (void)state;
 }
 
@@ -110,7 +123,7 @@ static void growing_after_a_repair_adds_only_zeros(void **state)
 int main(void)
 {
     const struct CMUnitTest tests[] = {
-        cmocka_unit_test(damage_to_a_closed_volume_costs_one_flake_even_with_no_counter),
+        cmocka_unit_test(damage_is_not_taken_for_an_unfinished_commit),
         cmocka_unit_test(a_counter_that_is_put_back_never_rolls_the_volume_back),
         cmocka_unit_test(force_opens_a_commit_that_cannot_be_checked),
         cmocka_unit_test(the_volume_remembers_the_counter_that_it_last_used),
