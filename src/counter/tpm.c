@@ -8,6 +8,7 @@
  */
 #include <errno.h>
 #include <fcntl.h>
+#include <signal.h>
 #include <sodium.h>
 #include <stdio.h>
 #include <tss2/tss2_esys.h>
@@ -22,6 +23,7 @@
 
 #define PREFIX "tpm:"
 #define DEVICE_TCTI "device:"
+#define BROKER_TCTI "tabrmd"
 #define DEFAULT_TCTI DEVICE_TCTI "/dev/tpmrm0"
 
 /* NO_DA: another program's wrong guesses must not lock us out. Not ORDERLY: that is kept in RAM. */
@@ -229,6 +231,23 @@ static TSS2_RC undefine_index(struct visit *visit)
 }
 
 /*
+ * The broker's TCTI starts a thread, which inherits this one's signal mask. If it took signals, a
+ * SIGTERM that the daemon is waiting for would kill the process instead, with nothing committed.
+ */
+static TSS2_RC load_tcti(const char *name, TSS2_TCTI_CONTEXT **tcti)
+{
+    sigset_t blocked;
+    sigset_t before;
+    sigemptyset(&blocked);
+    if (strncmp(name, BROKER_TCTI, strlen(BROKER_TCTI)) == 0)
+        sigfillset(&blocked);
+    pthread_sigmask(SIG_BLOCK, &blocked, &before);
+    TSS2_RC rc = Tss2_TctiLdr_Initialize(name, tcti);
+    pthread_sigmask(SIG_SETMASK, &before, NULL);
+    return rc;
+}
+
+/*
  * A transport that failed in mid-command may be stuck there. The old one is kept unless a new one
  * opens, since the daemon may have given up the privilege for that.
  */
@@ -238,7 +257,7 @@ static TSS2_RC connect_tcti(struct tpm_counter *tpm)
         return TSS2_RC_SUCCESS;
 
     TSS2_TCTI_CONTEXT *fresh = NULL;
-    TSS2_RC rc = Tss2_TctiLdr_Initialize(tcti_name(tpm), &fresh);
+    TSS2_RC rc = load_tcti(tcti_name(tpm), &fresh);
     if (rc != TSS2_RC_SUCCESS)
         return tpm->tcti ? TSS2_RC_SUCCESS : rc;
     if (tpm->tcti)
@@ -442,7 +461,7 @@ static enum sb_status tpm_open(struct sb_counter **counter, const char *place,
  */
 static enum sb_status tpm_check(const char *place, struct sb_error *error)
 {
-    static const char *const known[] = {"device", "tabrmd", "swtpm", "mssim"};
+    static const char *const known[] = {"device", BROKER_TCTI, "swtpm", "mssim"};
     size_t length = strcspn(place, ":");
     for (size_t i = 0; i < SB_COUNT_OF(known); i++)
         if (!*place || (length == strlen(known[i]) && memcmp(place, known[i], length) == 0))

@@ -1,6 +1,7 @@
 /* The TPM counter against swtpm. */
 #include <fcntl.h>
 #include <limits.h>
+#include <signal.h>
 #include <termios.h>
 #include <tss2/tss2_esys.h>
 
@@ -11,6 +12,7 @@
 
 static pid_t swtpm;
 static unsigned refused_writes, pauses, paused_ms;
+static bool loaded_with_signals_blocked;
 static bool names_are_private; /* as in a network namespace of one's own */
 
 TSS2_RC __real_Esys_NV_Write(ESYS_CONTEXT *esys, ESYS_TR owner, ESYS_TR index, ESYS_TR first,
@@ -38,6 +40,22 @@ int __real_sb_lock_name(const char *name);
 int __wrap_sb_lock_name(const char *name)
 {
     return names_are_private ? open("/", O_RDONLY | O_CLOEXEC) : __real_sb_lock_name(name);
+}
+
+static bool blocks_sigterm(void)
+{
+    sigset_t blocked;
+    pthread_sigmask(SIG_BLOCK, NULL, &blocked);
+    return sigismember(&blocked, SIGTERM);
+}
+
+/* The machine's own broker is never asked. */
+TSS2_RC __real_Tss2_TctiLdr_Initialize(const char *name, TSS2_TCTI_CONTEXT **tcti);
+TSS2_RC __wrap_Tss2_TctiLdr_Initialize(const char *name, TSS2_TCTI_CONTEXT **tcti)
+{
+    loaded_with_signals_blocked = blocks_sigterm();
+    return strstr(name, "tabrmd") == name ? TSS2_TCTI_RC_NO_CONNECTION
+                                          : __real_Tss2_TctiLdr_Initialize(name, tcti);
 }
 
 static int tool(const char *command)
@@ -210,6 +228,15 @@ static void a_device_node_locks_across_namespaces(void **state)
     assert_int_equal(try_open(SB_COUNTER_WRITE), SB_OK);
 }
 
+static void the_brokers_threads_take_no_signals(void **state)
+{
+    (void)state;
+    spec = "tpm:tabrmd:bus_type=session";
+    assert_int_equal(try_open(SB_COUNTER_PEEK), SB_UNREACHABLE);
+    assert_true(loaded_with_signals_blocked);
+    assert_false(blocks_sigterm());
+}
+
 static void a_spec_cannot_name_code_to_run(void **state)
 {
     (void)state;
@@ -232,6 +259,7 @@ int main(void)
         TEST(a_bump_survives_a_power_cut_of_the_tpm),
         TEST(the_rate_limit_is_waited_out),
         TEST(a_device_node_locks_across_namespaces),
+        cmocka_unit_test(the_brokers_threads_take_no_signals),
         cmocka_unit_test(a_spec_cannot_name_code_to_run),
     };
     return run_counter_contract(set_up) + cmocka_run_group_tests(tests, NULL, NULL);
