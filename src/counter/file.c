@@ -119,6 +119,15 @@ static enum sb_status put(struct file_counter *file, uint64_t sequence,
     return rc == 0 ? SB_OK : sb_counter_fail_errno(error, rc, "write", file->counter.address);
 }
 
+static enum sb_status fail_not_a_counter(const struct file_counter *file, bool create,
+                                         struct sb_error *error)
+{
+    if (create)
+        return sb_fail(error, SB_BUSY, "%s exists and is not a counter file: choose another path",
+                       path_of(file));
+    return sb_fail(error, SB_UNREACHABLE, "%s is not a counter file", path_of(file));
+}
+
 static enum sb_status load(struct file_counter *file, struct reading *reading,
                            struct sb_error *error)
 {
@@ -129,7 +138,7 @@ static enum sb_status load(struct file_counter *file, struct reading *reading,
     if (reading->content == DAMAGED)
         return sb_fail(error, SB_UNREACHABLE, "the counter %s is damaged", address);
     if (reading->content == NOT_A_COUNTER)
-        return sb_fail(error, SB_UNREACHABLE, "%s is not a counter file", path_of(file));
+        return fail_not_a_counter(file, false, error);
 
     /* A failed sync leaves the page clean in the cache: only writing it again gets it to disk. */
     if (file->doubtful != 0 && file->doubtful == reading->sequence)
@@ -190,8 +199,7 @@ static enum sb_status check_claim(const struct file_counter *file, const struct 
 {
     const char *path = path_of(file);
     if (reading->content == NOT_A_COUNTER)
-        return sb_fail(error, SB_BUSY, "%s exists and is not a counter file: choose another path",
-                       path);
+        return fail_not_a_counter(file, true, error);
     if (force || (reading->content != DAMAGED && sb_value_is_empty(&reading->value)))
         return SB_OK;
 
@@ -296,6 +304,11 @@ static enum sb_status set_up(struct file_counter *file, const char *place,
 
     /* A missing directory that the user named may be a disk that is not mounted: never make it. */
     int rc = place ? set_address(file, place) : create ? make_parents(address + strlen(PREFIX)) : 0;
+
+    /* Merely opening a device can act on it: a watchdog starts, a tape rewinds. */
+    struct stat status;
+    if (rc == 0 && stat(path_of(file), &status) == 0 && !S_ISREG(status.st_mode))
+        return fail_not_a_counter(file, create, error);
     if (rc == 0)
         rc = open_path(file, request->mode);
     if (rc == -EBUSY)

@@ -1,5 +1,6 @@
 #include <errno.h>
 #include <fcntl.h>
+#include <sys/inotify.h>
 
 #include "base/files.h"
 #include "counter/contract.h"
@@ -193,6 +194,21 @@ static void a_file_that_is_no_counter_is_never_written(void **state)
     assert_int_equal(try_create(FIRST, true), SB_BUSY);
 }
 
+/* Opening a device can act on it, and a keyless erase takes the path from an untrusted record. */
+static void only_a_regular_file_is_ever_opened(void **state)
+{
+    (void)state;
+    assert_int_equal(host_run("mkfifo counter"), 0);
+    SB_AUTO_CLOSE int watch = inotify_init1(IN_NONBLOCK | IN_CLOEXEC);
+    assert_true(inotify_add_watch(watch, "counter", IN_OPEN) >= 0);
+    for (enum sb_counter_mode mode = SB_COUNTER_PEEK; mode <= SB_COUNTER_CREATE; mode++)
+        assert_fails(try_request(request_for(FIRST, mode)),
+                     mode == SB_COUNTER_CREATE ? SB_BUSY : SB_UNREACHABLE, &error,
+                     "not a counter file");
+    struct inotify_event event;
+    assert_int_equal(read(watch, &event, sizeof(event)), -1);
+}
+
 static void a_creation_that_was_cut_is_finished(void **state)
 {
     (void)state;
@@ -228,6 +244,7 @@ int main(void)
         TEST(another_volumes_file_is_taken_only_by_force),
         TEST(a_damaged_file_is_unreachable_until_forced),
         TEST(a_file_that_is_no_counter_is_never_written),
+        TEST(only_a_regular_file_is_ever_opened),
         TEST(a_creation_that_was_cut_is_finished),
         TEST(a_replaced_file_confirms_no_bump),
     };
