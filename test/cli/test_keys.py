@@ -279,3 +279,17 @@ def test_erase_asks_first_needs_no_key_and_frees_the_counter(box, volume):
     assert terminal.finish() == 0
     assert slots(volume) == [] and not counter.exists()
     volume.refuse(status=2)
+
+
+@pytest.mark.parametrize("options", [[], ["--key-file", "key"]], ids=["no key", "a key"])
+def test_erase_wipes_the_slots_of_damaged_headers(box, volume, options):
+    offsets = [copy["offset"] for copy in volume.report("dump")["headers"]]
+    slot = volume.path.read_bytes()[448:448 + 112]
+    counter = volume.counter_file()
+    for offset in offsets:
+        flip(volume.path, offset + 4095)
+    box.run("sb-ctl", "erase", "--force", *options, "disk.sb")
+    assert slot not in volume.path.read_bytes()
+    assert counter.exists() == bool(options)
+    box.run("sb-ctl", "erase", "--force", *options, "key", status=4)
+    assert box.key.read_bytes() == PASSPHRASE

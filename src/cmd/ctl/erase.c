@@ -28,7 +28,10 @@ static bool freeing_needs_key(const struct target *target)
 enum sb_status run_erase(struct target *target, struct sb_error *error)
 {
     SB_TRY(target_need_closed(target, SB_STORE_WRITE, error));
-    SB_TRY(target_read_header(target, error));
+    /* A damaged header accepts no key, but its slots may be whole, and must go. */
+    enum sb_status header = target_read_header(target, error);
+    if (header != SB_OK && header != SB_INTEGRITY)
+        return header;
     if (!given(target->arguments, OPT_FORCE))
         SB_TRY(prompt_confirm(error,
                               "this destroys every key of %s: without a header backup, its data is "
@@ -43,11 +46,14 @@ enum sb_status run_erase(struct target *target, struct sb_error *error)
         .slot = key_slot_option(target->arguments),
         .optional = true,
     };
-    if (given(target->arguments, OPT_KEY_FILE) || freeing_needs_key(target))
+    if (header == SB_OK && (given(target->arguments, OPT_KEY_FILE) || freeing_needs_key(target)))
         SB_TRY(key_unlock(&target->keyring, &request, error));
 
     bool freed = false;
-    const struct sb_open_options options = {.counter = target->arguments->text[OPT_COUNTER]};
+    struct sb_open_options options = {.counter = target->arguments->text[OPT_COUNTER]};
+    /* Whoever gives a key does not mean to trust a record that it cannot check. */
+    if (!options.counter && !target->keyring && given(target->arguments, OPT_KEY_FILE))
+        options.counter = "none";
     SB_TRY(sb_volume_erase(target->store, target->keyring, &options, &freed, error));
     say("Destroyed every key slot of %s%s.", target->backing,
         freed ? ", and freed its counter" : "");
