@@ -137,3 +137,12 @@ def test_counter_set_moves_a_volume_to_another_counter(box, volume):
     volume.refuse(status=8)
     assert volume.read(4, 0, "--counter", "none") == b"data"
     assert volume.report("counter", "show", "--counter", "none")["standing"] == "none"
+
+
+def test_counter_show_does_not_take_the_word_of_a_daemon_that_failed(volume):
+    with volume.serve() as daemon, daemon.connect() as disk:
+        volume.counter_file().unlink()
+        with pytest.raises(nbd.Error):
+            disk.pwrite(b"data", 0, nbd.CMD_FLAG_FUA)
+        assert volume.report("counter", "show", status=8)["standing"] == "unreachable"
+        daemon.stop(status=8)

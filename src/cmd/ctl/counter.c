@@ -49,7 +49,9 @@ static enum sb_status ask_daemon(struct target *target, json_t **shown, struct s
     if (target->daemon.found)
         SB_TRY(target_get_status(target, &status, error));
     const char *wanted = target->arguments->text[OPT_COUNTER];
-    if (flag_at(status, "anchored") && (!wanted || !strcmp(wanted, text_at(status, "counter"))))
+    /* A daemon that has failed may have lost its counter, and no longer moves it. */
+    bool vouches = flag_at(status, "anchored") && !*text_at(status, "failure");
+    if (vouches && (!wanted || !strcmp(wanted, text_at(status, "counter"))))
         *shown = from_status(status);
     return SB_OK;
 }
