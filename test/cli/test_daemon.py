@@ -273,6 +273,16 @@ def test_root_keeps_access_to_another_users_files_only_when_it_needs_it(box, vol
     assert not daemon.socket.exists()
 
 
+@needs_root
+def test_root_finds_a_counter_named_from_within_another_users_home(box):
+    work = box.dir / "home/work"
+    work.mkdir(parents=True)
+    os.chown(work.parent, USER, USER)
+    work.parent.chmod(0o700)
+    volume = box.format("--size", "8M", "--counter", f"file:{work}/counter")
+    volume.serve("--counter", "file:counter", prefix=["env", "-C", work]).stop()
+
+
 @pytest.mark.parametrize("tls", [False, True])
 def test_an_nbd_store_works_under_the_filter(box, tls):
     (box.dir / "psk").write_text(f"owner:{noise(32).hex()}\n")
@@ -282,6 +292,7 @@ def test_an_nbd_store_works_under_the_filter(box, tls):
     volume = box.format("--counter", "none", name=uri)
     with volume.serve("--counter", "none", "--discard") as daemon, daemon.connect() as disk:
         disk.pwrite(noise(4 * MIB), 0, nbd.CMD_FLAG_FUA)
+        check_confined(daemon.pid)
         volume.refuse("--counter", "none", status=5)
         assert volume.report("status")["rollback_window"].startswith("unlimited")
         volume.ctl("close")

@@ -95,9 +95,7 @@ static enum sb_status open_volume(struct service *service, struct sb_error *erro
         .slot = key_slot_option(&service->arguments),
     };
     SB_TRY(key_unlock(&keyring, &request, error));
-    /* An NBD store's thread has begun, and would keep what this one dropped. */
-    if (!sb_store_is_uri(daemon->backing))
-        SB_TRY(harden_file_access(can_work, service, error));
+    SB_TRY(harden_file_access(can_work, service, error));
 
     struct progress progress;
     struct sb_open_options open_options = service->open_options;

@@ -116,9 +116,11 @@ enum sb_status plan_attachments(struct daemon *daemon, struct sb_error *error)
     return SB_OK;
 }
 
+/* By its whole path, since counters and devices are opened by that. */
 static bool can_use(const char *path)
 {
-    return faccessat(AT_FDCWD, path, R_OK | W_OK, AT_EACCESS) == 0;
+    SB_AUTO_FREE char *whole = realpath(path, NULL);
+    return whole && faccessat(AT_FDCWD, whole, R_OK | W_OK, AT_EACCESS) == 0;
 }
 
 /* Of a TPM's spec, only its library knows which files it means. */
