@@ -4,6 +4,7 @@
 #include <errno.h>
 #include <inttypes.h>
 #include <poll.h>
+#include <stdatomic.h>
 #include <stdio.h>
 #include <string.h>
 #include <sys/eventfd.h>
@@ -28,11 +29,11 @@ struct worker {
     _Atomic bool finished;
 };
 
-/* Between listener_start() and listener_stop(), all of this belongs to the listener's thread. */
+/* Between listener_start() and listener_stop(), only the listener's thread changes this. */
 struct listener {
     listener_handler *handler;
     void *context;
-    int names[MAX_NAMES];
+    _Atomic int names[MAX_NAMES]; /* -1 once withdrawn */
     unsigned name_count;
     int silent[MAX_SILENT];
     unsigned silent_count;
@@ -150,7 +151,9 @@ static void wait_once(struct listener *listener)
         if (fds[i].revents)
             dispatch(listener, take_silent(listener, i));
     for (unsigned i = silent; i < count - 1; i++)
-        if (fds[i].revents)
+        if (fds[i].revents & POLLHUP)
+            close(atomic_exchange(&listener->names[i - silent], -1));
+        else if (fds[i].revents)
             admit(listener, fds[i].fd);
 }
 
@@ -216,6 +219,12 @@ enum sb_status listener_start(struct listener *listener, struct sb_error *error)
     return rc ? sb_fail_errno(error, rc, "cannot start the control thread") : SB_OK;
 }
 
+/* The socket then refuses connections, and its hang-up tells the listener's thread to close it. */
+void listener_withdraw(struct listener *listener, unsigned index)
+{
+    shutdown(listener->names[index], SHUT_RDWR);
+}
+
 void listener_stop(struct listener *listener)
 {
     if (!listener || !listener->started)
@@ -233,7 +242,8 @@ void listener_free(struct listener *listener)
     if (!listener)
         return;
     for (unsigned i = 0; i < listener->name_count; i++)
-        close(listener->names[i]);
+        if (listener->names[i] >= 0)
+            close(listener->names[i]);
     for (unsigned i = 0; i < listener->silent_count; i++)
         close(listener->silent[i]);
     close(listener->wake);

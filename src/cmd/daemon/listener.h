@@ -28,6 +28,9 @@ enum sb_status listener_add(struct listener *listener, const char *path, enum co
 
 enum sb_status listener_start(struct listener *listener, struct sb_error *error);
 
+/* Gives up one name at once, while the listener runs. Names count from 0, in the order added. */
+void listener_withdraw(struct listener *listener, unsigned index);
+
 /* Stops answering, and waits for the handlers. The names stay taken. NULL is allowed. */
 void listener_stop(struct listener *listener);
 

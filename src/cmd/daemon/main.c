@@ -198,7 +198,8 @@ static enum sb_status detach(struct daemon *daemon, struct attachment *attachmen
 static void serve(struct service *service)
 {
     enum {
-        OWN_FDS = 3
+        OWN_FDS = 3,
+        FIRST_DEVICE_NAME = 1, /* after the store's */
     };
     struct daemon *daemon = &service->daemon;
     struct pollfd fds[OWN_FDS + SB_MAX_EXPORTS] = {
@@ -219,6 +220,8 @@ static void serve(struct service *service)
         for (unsigned i = 0; i < daemon->attached; i++) {
             if (!devices[i].revents)
                 continue;
+            /* Another daemon may take the device, and sb-ctl must then reach that one. */
+            listener_withdraw(service->control, FIRST_DEVICE_NAME + i);
             struct sb_error error;
             sb_log(SB_LOG_WARNING, "%s was disconnected", daemon->attachments[i].path);
             if (detach(daemon, &daemon->attachments[i], &error) != SB_OK)
