@@ -156,12 +156,19 @@ static enum sb_status open_path(struct file_store *file, enum sb_store_mode mode
 static enum sb_status examine_device(struct file_store *file, struct sb_error *error)
 {
     int read_only = 0;
+    int block_bytes = 0;
     if (ioctl(file->fd, BLKGETSIZE64, &file->store.size) != 0 ||
-        ioctl(file->fd, BLKROGET, &read_only) != 0)
+        ioctl(file->fd, BLKROGET, &read_only) != 0 || ioctl(file->fd, BLKSSZGET, &block_bytes) != 0)
         return sb_fail_errno(error, errno, "cannot examine %s", file->path);
     if (read_only && file->writable)
         return sb_fail(error, SB_DENIED, "%s is write-protected: it can only be opened read-only",
                        file->path);
+    /* Writing a flake would rewrite its neighbours, and a power cut could then destroy them. */
+    if (block_bytes > BLOCK_BYTES && file->writable)
+        return sb_fail(error, SB_IO,
+                       "%s has blocks of %d bytes, so no write to it is safe: use a device whose "
+                       "blocks have at most %d, or open it read-only",
+                       file->path, block_bytes, BLOCK_BYTES);
     return SB_OK;
 }
 

@@ -3,6 +3,10 @@
 
 #include "store/store.h"
 
+enum {
+    BLOCK_BYTES = 4096, /* the most that a torn write may harm */
+};
+
 typedef enum sb_status sb_store_opener(struct sb_store **store, const char *backing,
                                        enum sb_store_mode mode, struct sb_error *error);
 

@@ -20,7 +20,6 @@
 #include "store/kinds.h"
 
 enum {
-    BLOCK_BYTES = 4096,
     MAX_PAYLOAD = 32 << 20, /* what the protocol lets a client assume */
     MAX_TRIM = 1 << 30,
     WINDOW = 64, /* commands that one call keeps in flight */

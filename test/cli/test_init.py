@@ -228,8 +228,8 @@ def loop(box):
     """Makes loop devices, and frees them afterwards."""
     devices = []
 
-    def attach(path):
-        result = box.run("losetup", "--find", "--show", path, status=None)
+    def attach(path, *options):
+        result = box.run("losetup", "--find", "--show", *options, path, status=None)
         if result.returncode != 0:
             pytest.skip(f"no loop device: {result.stderr}")
         devices.append(result.stdout.strip())
@@ -253,3 +253,13 @@ def test_block_devices_as_source_and_store(box, loop):
         assert volume.report("status")["pid"] == daemon.pid
         box.init("--force", store, status=5)
         box.init("--from", store, "copy.sb", status=5)
+
+
+@needs_root
+def test_a_device_with_blocks_larger_than_a_flake_is_only_read(box, volume, loop):
+    volume.write(b"data")
+    os.truncate(volume.path, 128 * MIB)
+    device = Volume(box, loop(volume.path, "--sector-size", "8192"))
+    assert "8192" in device.refuse(status=4)
+    assert "8192" in error_of(box.init("--force", device.path, status=4))
+    assert device.read(4, 0, "--read-only") == b"data"
