@@ -192,6 +192,12 @@ enum sb_status options_parse(struct arguments *arguments, int argc, char **argv,
     while (optind < argc)
         arguments->operands[arguments->count++] = argv[optind++];
 
+    /* NBD has no use for a password, and messages and the log would repeat it. */
+    for (int i = 0; i < arguments->count; i++)
+        sb_store_drop_password(arguments->operands[i]);
+    if (given(arguments, OPT_FROM))
+        sb_store_drop_password((char *)arguments->text[OPT_FROM]);
+
     for (enum option_id id = OPT_END + 1; id < OPT_COUNT; id++)
         if (given(arguments, id))
             SB_TRY(convert(&table[id], arguments->text[id], &arguments->number[id], error));

@@ -372,16 +372,6 @@ static enum sb_status set_up(struct nbd_store *nbd, const char *uri, enum sb_sto
     return examine_export(nbd, error);
 }
 
-/* Turns scheme://user:password@host into scheme://user@host. */
-static void drop_password(char *uri)
-{
-    char *authority = strstr(uri, "://") + 3;
-    char *at = memrchr(authority, '@', strcspn(authority, "/?#"));
-    char *colon = at ? memchr(authority, ':', (size_t)(at - authority)) : NULL;
-    if (colon)
-        memmove(colon, at, strlen(at) + 1);
-}
-
 enum sb_status sb_nbd_store_open(struct sb_store **store, const char *backing,
                                  enum sb_store_mode mode, struct sb_error *error)
 {
@@ -390,7 +380,7 @@ enum sb_status sb_nbd_store_open(struct sb_store **store, const char *backing,
     if (!nbd)
         return sb_fail_errno(error, ENOMEM, "cannot open the NBD store");
 
-    drop_password(memcpy(nbd->name, backing, name_bytes));
+    sb_store_drop_password(memcpy(nbd->name, backing, name_bytes));
     nbd->store.ops = &nbd_ops;
     nbd->store.name = nbd->name;
     nbd->name_lock = nbd->wake = -1;

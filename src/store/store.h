@@ -64,6 +64,9 @@ enum sb_status sb_store_open(struct sb_store **store, const char *backing, enum 
 
 bool sb_store_is_uri(const char *backing);
 
+/* Turns scheme://user:password@host into scheme://user@host. A path is left as it is. */
+void sb_store_drop_password(char *backing);
+
 static inline int sb_store_read(struct sb_store *store, void *buffer, size_t length,
                                 uint64_t offset)
 {

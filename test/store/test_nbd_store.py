@@ -60,6 +60,43 @@ def test_nbdkit_with_tls_and_small_requests(box):
         box, f"nbds+unix://owner@/?socket={box.dir}/store.sock&tls-psk-file={box.dir}/keys.psk"))
 
 
+def certify(box, name, *template):
+    """Makes pki/NAME-key.pem and pki/NAME-cert.pem, signed by the key named ca."""
+    key = f"pki/{name}-key.pem"
+    (box.dir / "template").write_text("\n".join([f"cn = {name}", *template, ""]))
+    box.run("certtool", "--generate-privkey", "--key-type", "ecdsa", "--outfile", key)
+    signing = (["--generate-self-signed"] if name == "ca" else
+               ["--generate-certificate", "--load-ca-certificate", "pki/ca-cert.pem",
+                "--load-ca-privkey", "pki/ca-key.pem"])
+    box.run("certtool", *signing, "--load-privkey", key, "--template", "template",
+            "--outfile", f"pki/{name}-cert.pem")
+
+
+def test_nbdkit_with_certificates(box):
+    (box.dir / "pki").mkdir()
+    certify(box, "ca", "ca", "cert_signing_key")
+    certify(box, "server", "tls_www_server", "signing_key")
+    nbdkit(box, options=("--tls=require", "--tls-certificates=pki", "--tls-verify-peer"))
+    backing = f"nbds+unix:///?socket={box.dir}/store.sock&tls-certificates={box.dir}/pki"
+    assert "cannot connect" in box.init(backing, status=4).stderr
+
+    certify(box, "client", "tls_www_client", "signing_key")
+    check_round_trip(format_on(box, backing))
+
+
+def test_a_password_in_a_uri_is_never_repeated(box):
+    nbdkit(box)
+    backing = uri(box).replace("//", "//owner:hunter2@", 1)
+    volume = format_on(box, backing)
+    results = [volume.ctl("status", status=4), volume.ctl("cipher", "set", "aes-256-gcm"),
+               box.init(f"--from={backing}.absent", "copy.sb", status=4)]
+    with volume.serve() as daemon:
+        results.append(volume.ctl("verify", status=5))
+        said = [daemon.log(), volume.refuse(status=5)]
+    for text in said + [result.stdout + result.stderr for result in results]:
+        assert "//owner@/" in text and "hunter2" not in text
+
+
 def test_qemu_nbd(box):
     start_server(box, "qemu-nbd", "-t", "-e", "4", "-f", "raw", "--discard=unmap",
                  "-k", box.dir / "store.sock", "--pid-file", box.dir / "store.pid", "image")
