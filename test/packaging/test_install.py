@@ -86,6 +86,11 @@ def test_the_example_shares_volumes_with_the_commands(prefix, box):
     assert box.run("./library", volume.path, input=key).stdout == "run 42\n"
 
 
+def test_an_example_script_runs_where_it_is_installed(prefix, box):
+    result = box.run(prefix / "share/doc/strongbox/examples/panic.sh", env={"MIB": "1"})
+    assert "all that is left" in result.stdout
+
+
 def test_the_library_exports_its_header_and_no_more(made):
     library, = made.unpacked.rglob("libstrongbox.so.1")
     header = (made.unpacked / "include/strongbox/strongbox.h").read_text()
