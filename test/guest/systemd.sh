@@ -25,7 +25,7 @@ umount /mnt/outer
 
 cat >etc/fstab <<-END
 	$outer /mnt/outer ext4 defaults 0 0
-	/dev/nbd0 /mnt/inner f2fs x-systemd.requires=strongbox@nbd0.service 0 0
+	/dev/nbd0 /mnt/inner f2fs x-systemd.requires=strongbox@nbd0.service,x-systemd.device-timeout=0 0 0
 END
 cat >$units/strongbox@nbd0.service.d/override.conf <<-'END'
 	[Unit]
