@@ -7,8 +7,8 @@ from pathlib import Path
 
 import pytest
 
-from benchlib import compare, report
-from benchlib.common import MIB, ROOT
+from benchlib import compare, report, steal
+from benchlib.common import MIB, ROOT, Options
 
 
 @pytest.fixture
@@ -18,7 +18,8 @@ def bench(tmp_path_factory):
     def run(name, *options):
         done = subprocess.run(
             [ROOT / "tools/bench", name, "--bin", os.environ["SB_BIN"], "--output", output,
-             "--memory-dir", scratch, "--disk-dir", scratch, "--rounds", "1", *options],
+             "--memory-dir", scratch, "--disk-dir", scratch, "--rounds", "1", "--tries", "1",
+             *options],
             capture_output=True, text=True)
         assert list(scratch.iterdir()) == []
         if done.returncode:
@@ -49,6 +50,15 @@ def test_a_ratio_is_of_medians_and_a_loss_is_listed():
                for speed in speeds]
     assert compare.ratios(samples) == {"read": 0.75}
     assert "0.75" in report.losses({"main": {"samples": samples}})
+
+
+@pytest.mark.parametrize("stolen, kept, made", [([5], 0, 1), ([40, 2], 1, 2), ([30, 9, 20], 1, 3)])
+def test_a_disturbed_run_is_repeated(monkeypatch, stolen, kept, made):
+    readings = (reading for ticks in stolen for reading in ((0, 0), (100, ticks)))
+    monkeypatch.setattr(steal, "ticks", lambda: next(readings))
+    runs = iter(range(9))
+    samples = steal.undisturbed(Options(Path(), tries=3), lambda: [{"run": next(runs)}])
+    assert samples == [{"run": kept, "stolen": stolen[kept] / 100}] and next(runs) == made
 
 
 def test_the_page_shows_the_published_samples():

@@ -1,34 +1,42 @@
 """Each cipher's speed, alone and through the daemon, against its traits."""
 
 import json
-from collections.abc import Iterator
+from functools import partial
 from pathlib import Path
 
 from . import fio, plots, servers
 from .common import (MIB, Options, Sample, choose, distinct, markdown, median, progress, run,
                      scratch, select)
+from .steal import undisturbed
 
 TRAITS = ("rounds", "randomized", "expanded", "trusted")
 SPEEDS = ("seal", "open", "write", "read")
 
 
-def one_round(options: Options, directory: Path) -> Iterator[Sample]:
+def listing(options: Options) -> list[Sample]:
+    output = run(options.bin / "sb-ctl", "cipher", "list", "--benchmark", "--json")
+    return list(json.loads(output)["ciphers"])
+
+
+def one_cipher(options: Options, directory: Path, cipher: Sample) -> list[Sample]:
     size = options.size or 128 * MIB
-    listing = json.loads(run(options.bin / "sb-ctl", "cipher", "list", "--benchmark", "--json"))
-    ciphers = {cipher["name"]: cipher for cipher in listing["ciphers"]}
-    for name in choose(options.jobs, ciphers):
-        progress(name)
-        with servers.strongbox(options, directory, size, ["--cipher", name]) as server:
-            write, read = (fio.measure(server, job, size) for job in ("first-write", "read"))
-        yield {"cipher": name, **{trait: ciphers[name][trait] for trait in TRAITS},
-               "seal": ciphers[name]["seal_bytes_per_second"],
-               "open": ciphers[name]["open_bytes_per_second"],
-               "write": write["bytes_per_second"], "read": read["bytes_per_second"]}
+    with servers.strongbox(options, directory, size, ["--cipher", cipher["name"]]) as server:
+        write, read = (fio.measure(server, job, size) for job in ("first-write", "read"))
+    return [{"cipher": cipher["name"], **{trait: cipher[trait] for trait in TRAITS},
+             "seal": cipher["seal_bytes_per_second"], "open": cipher["open_bytes_per_second"],
+             "write": write["bytes_per_second"], "read": read["bytes_per_second"]}]
 
 
 def measure(options: Options) -> list[Sample]:
+    samples = []
     with scratch(options.memory_dir) as directory:
-        return [sample for _ in range(options.rounds) for sample in one_round(options, directory)]
+        for turn in range(options.rounds):
+            progress(f"round {turn + 1} of {options.rounds}")
+            ciphers = {c["name"]: c for c in undisturbed(options, partial(listing, options))}
+            for name in choose(options.jobs, ciphers):
+                samples += undisturbed(
+                    options, partial(one_cipher, options, directory, ciphers[name]))
+    return samples
 
 
 def table(samples: list[Sample]) -> str:

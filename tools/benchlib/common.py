@@ -27,6 +27,7 @@ class Options:
     memory_dir: Path = Path("/dev/shm")
     disk_dir: Path = Path("/var/tmp")
     rounds: int = 1
+    tries: int = 5
     size: int = 0  # 0: the benchmark's own
     seconds: float = 1.0
     jobs: Sequence[str] = ()

@@ -5,11 +5,13 @@ import dataclasses
 import os
 import platform
 from collections.abc import Mapping, Sequence
+from functools import partial
 from pathlib import Path
 
 from . import fio, plots, servers
 from .common import (GIB, MIB, Failure, Options, Sample, choose, distinct, markdown, median,
                      progress, rotated, scratch, select)
+from .steal import undisturbed
 
 PEER = "nbdkit-luks"
 MAIN_JOBS = tuple(fio.JOBS)[:6]
@@ -63,7 +65,8 @@ class Comparison:
             for turn in range(options.rounds):
                 progress(f"round {turn + 1} of {options.rounds}")
                 for name in rotated(names, turn):
-                    samples += self.one_volume(options, name, directory, jobs)
+                    samples += undisturbed(
+                        options, partial(self.one_volume, options, name, directory, jobs))
         return samples
 
 

@@ -10,7 +10,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from . import ciphers, compare, dmcrypt, examples, fio, strategies, traces
+from . import ciphers, compare, dmcrypt, examples, fio, steal, strategies, traces
 from .common import GIB, MIB, ROOT, Options, Sample, markdown, run
 
 PAGE = ROOT / "docs" / "performance.md"
@@ -71,7 +71,7 @@ def draw(directory: Path, name: str, samples: list[Sample]) -> None:
         plot(samples, directory / f"{name}.svg")
 
 
-def caption(name: str, about: dict[str, Any]) -> str:
+def caption(name: str, about: dict[str, Any], samples: list[Sample]) -> str:
     """Says how a table was made, with any option that departs from the page's method."""
     words = ["tools/bench", name]
     for field, value in about["options"].items():
@@ -82,7 +82,9 @@ def caption(name: str, about: dict[str, Any]) -> str:
             text = shlex.quote(f"{value // MIB}M" if field == "size" else str(value))
             words.append("--" + field.replace("_", "-") + ("" if value is True else f"={text}"))
     rounds = about["options"]["rounds"]
-    return f"`{' '.join(words)}`, {'one round' if rounds == 1 else f'{rounds} rounds'}:\n\n"
+    stolen = max(sample.get("stolen", 0) for sample in samples)
+    remark = f"; the host took up to {stolen:.0%} of a run" if stolen > steal.TOLERATED else ""
+    return f"`{' '.join(words)}`, {'one round' if rounds == 1 else f'{rounds} rounds'}{remark}:\n\n"
 
 
 def losses(results: dict[str, Any]) -> str:
@@ -98,7 +100,7 @@ def losses(results: dict[str, Any]) -> str:
 def page() -> str:
     """The page, with the text between each pair of markers made afresh from the published JSON."""
     results = {name: json.loads((PUBLISHED / f"{name}.json").read_text()) for name in BENCHMARKS}
-    parts = {name: caption(name, result["about"]) + BENCHMARKS[name].table(result["samples"])
+    parts = {name: caption(name, **result) + BENCHMARKS[name].table(result["samples"])
              for name, result in results.items()}
     parts["losses"] = losses(results)
     parts["machine"] = "{machine}; {versions}.".format(**results["main"]["about"])

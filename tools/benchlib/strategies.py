@@ -7,11 +7,13 @@ the rest under the second. The baseline does each part on a plain volume of that
 import collections
 import itertools
 import time
+from functools import partial
 from pathlib import Path
 
 from . import fio, plots, servers
 from .common import (MIB, Options, Sample, choose, distinct, markdown, median, progress, rotated,
                      scratch)
+from .steal import undisturbed
 
 FIRST, SECOND = "chacha8", "chacha20"
 MIXES = {"7:3": 7, "5:5": 5, "3:7": 3}
@@ -64,17 +66,21 @@ def one_run(options: Options, directory: Path, strategy: str, first: int, second
     return spent
 
 
-def measure(options: Options) -> list[Sample]:
+def one_sample(options: Options, directory: Path, strategy: str, mix: str) -> list[Sample]:
     tenth = max((options.size or 400 * MIB) // (10 * MIB), 1) * MIB
+    spent = one_run(options, directory, strategy, MIXES[mix] * tenth, (10 - MIXES[mix]) * tenth)
+    return [{"strategy": strategy, "mix": mix,
+             **{field: round(value, 4) for field, value in spent.items()}}]
+
+
+def measure(options: Options) -> list[Sample]:
     samples: list[Sample] = []
     with scratch(options.memory_dir) as directory:
         for turn, mix in itertools.product(range(options.rounds), choose(options.jobs, MIXES)):
             progress(f"round {turn + 1} of {options.rounds}, {mix}")
             for strategy in rotated(["mirrored", "baseline", "forward", "selective"], turn):
-                spent = one_run(options, directory, strategy, MIXES[mix] * tenth,
-                                (10 - MIXES[mix]) * tenth)
-                samples.append({"strategy": strategy, "mix": mix,
-                                **{field: round(value, 4) for field, value in spent.items()}})
+                samples += undisturbed(
+                    options, partial(one_sample, options, directory, strategy, mix))
     return samples
 
 
