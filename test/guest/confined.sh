@@ -34,3 +34,13 @@ serve --pid-file pid disk.sb aes-256-xts=/dev/nbd0
 cmp -n 1M data /dev/nbd0
 nbd-client -d /dev/nbd0
 eventually test ! -e pid
+
+# One that still serves a socket stays, and gives the device's name up to the next.
+format --size 16M first.sb
+format --size 16M second.sb
+serve --socket first.sock first.sb /dev/nbd0
+nbd-client -d /dev/nbd0
+eventually serve second.sb /dev/nbd0
+sb-ctl status /dev/nbd0 | grep -q second.sb
+sb-ctl close first.sb
+sb-ctl close /dev/nbd0
