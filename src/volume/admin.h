@@ -67,8 +67,9 @@ enum sb_status sb_volume_show_counter(struct sb_store *store, const struct sb_ke
                                       struct sb_counter_report *report, struct sb_error *error);
 
 /*
- * Binds a closed volume to a counter, and then retires the old one unless `keep_old`. It needs
- * binding->force where either counter shows a rollback. Of the options, only the opener matters.
+ * Binds a closed volume to a counter, and retires the old one unless `keep_old`, which refuses the
+ * counter that it has. It needs binding->force where either counter shows a rollback. Of the
+ * options, only the opener matters.
  */
 enum sb_status sb_volume_set_counter(struct sb_store *store, const struct sb_keyring *keyring,
                                      const struct sb_open_options *options,

@@ -282,6 +282,19 @@ int sb_commit_changes(struct sb_volume *volume)
     return sb_commit_through(volume, volume->commit.open - !volume->commit.changed_at);
 }
 
+enum sb_status sb_commit_catch_up(struct sb_volume *volume, struct sb_error *error)
+{
+    struct sb_commit *commit = &volume->commit;
+    struct sb_counter_value name;
+    sb_anchor_name(&name, &commit->last, sb_master(volume));
+    if (sb_equal(&name, &commit->anchor, sizeof(name)))
+        return SB_OK;
+    SB_TRY(sb_counter_bump(volume->counter, &commit->anchor, &name, error));
+    commit->anchor = name;
+    volume->statistics.bumps++;
+    return SB_OK;
+}
+
 enum sb_status sb_commit_and_bump(struct sb_volume *volume, struct sb_error *error)
 {
     SB_TRY(sb_need_writable(volume, error));

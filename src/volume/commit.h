@@ -69,6 +69,13 @@ int sb_commit_through(struct sb_volume *volume, uint64_t transaction);
 /* The same for all that has changed so far; with nothing, it costs no I/O. */
 int sb_commit_changes(struct sb_volume *volume);
 
+/*
+ * Rule 2: the commit that an open follows may have been cut off with its bump on the way. This
+ * repeats that bump before any later record, or it could still land and name a record that is gone.
+ * It runs before the volume is shared, and needs no lock.
+ */
+enum sb_status sb_commit_catch_up(struct sb_volume *volume, struct sb_error *error);
+
 /* Commits even if nothing has changed, and bumps in any mode. */
 enum sb_status sb_commit_and_bump(struct sb_volume *volume, struct sb_error *error);
 

@@ -38,23 +38,6 @@ static enum sb_status verify_first(struct sb_volume *volume, const struct sb_pro
     return SB_OK;
 }
 
-/*
- * Rule 2: the commit that we follow may have been cut off with its bump on the way. Repeat that
- * bump before any later record, or it could still land and name a record that is gone.
- */
-static enum sb_status catch_up(struct sb_volume *volume, struct sb_error *error)
-{
-    struct sb_commit *commit = &volume->commit;
-    struct sb_counter_value name;
-    sb_anchor_name(&name, &commit->last, sb_master(volume));
-    if (sb_equal(&name, &commit->anchor, sizeof(name)))
-        return SB_OK;
-    SB_TRY(sb_counter_bump(volume->counter, &commit->anchor, &name, error));
-    commit->anchor = name;
-    volume->statistics.bumps++;
-    return SB_OK;
-}
-
 /* The first commit and its bump shut out every other history. */
 static enum sb_status take_over(struct sb_volume *volume, const struct sb_verdict *verdict,
                                 struct sb_error *error)
@@ -71,7 +54,7 @@ static enum sb_status take_over(struct sb_volume *volume, const struct sb_verdic
     commit->anchor = verdict->value;
     commit->highest_version = SB_MAX(commit->highest_version, counter_version);
     if (verdict->standing == SB_STANDING_CURRENT)
-        SB_TRY(catch_up(volume, error));
+        SB_TRY(sb_commit_catch_up(volume, error));
     if (sb_standing_is_rollback(verdict->standing))
         sb_log(SB_LOG_WARNING,
                "%s: accepting version %" PRIu64 ", though the counter is at version %" PRIu64, name,

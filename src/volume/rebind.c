@@ -61,6 +61,7 @@ struct rebinding {
     struct sb_volume *volume;
     struct sb_open_options options;
     const struct sb_binding *binding;
+    bool keep_old;
     struct sb_survey survey;
     struct sb_verdict old; /* what the old counter said */
 };
@@ -101,72 +102,131 @@ static enum sb_status prepare_counter(struct rebinding *job, struct sb_error *er
                                  volume->counter->address, error);
     commit->anchor = found;
     commit->highest_version = SB_MAX(commit->highest_version, version);
-    return SB_OK;
+    return standing == SB_STANDING_CURRENT ? sb_commit_catch_up(volume, error) : SB_OK;
 }
 
-static enum sb_status bind_new(struct rebinding *job, struct sb_error *error)
+static enum sb_status open_counter_of(struct rebinding *job, struct sb_record *record,
+                                      enum sb_counter_mode mode, struct sb_counter **counter,
+                                      struct sb_error *error)
+{
+    return sb_volume_open_counter(job->volume, counter, record,
+                                  &(struct sb_binding){.spec = record->counter}, mode,
+                                  &job->options, error);
+}
+
+/* Its lock tells the new counter from the old one, whatever their names. */
+static enum sb_status need_another_counter(struct rebinding *job, struct sb_error *error)
+{
+    struct sb_counter *old;
+    enum sb_status status =
+        open_counter_of(job, &job->survey.found[0].record, SB_COUNTER_READ, &old, error);
+    sb_counter_close(old);
+    if (status != SB_BUSY)
+        return SB_OK;
+    return sb_fail(error, SB_USAGE,
+                   "%s already answers to %s; --keep-old needs another counter, such as a new file "
+                   "or RPMB slot",
+                   job->volume->store->name, job->volume->counter->address);
+}
+
+static enum sb_status open_new(struct rebinding *job, struct sb_error *error)
 {
     struct sb_volume *volume = job->volume;
     SB_TRY(sb_volume_open_counter(volume, &volume->counter, &volume->record, job->binding,
                                   SB_COUNTER_CREATE, &job->options, error));
+    if (job->keep_old)
+        SB_TRY(need_another_counter(job, error));
     SB_TRY(sb_volume_equip(volume, &job->options, error));
-    if (!volume->counter->absent)
-        SB_TRY(prepare_counter(job, error));
 
     uint64_t old_version = sb_anchor_version(&job->old.value, volume->record.uuid);
     volume->commit.highest_version = SB_MAX(volume->commit.highest_version, old_version);
-    SB_LOCKED(&volume->lock);
-    enum sb_status status = sb_overwrite_old_records(volume, error);
-    if (status != SB_OK) /* Until then, two counters each vouch for a copy. */
-        sb_fail(error, status, "%s; repeat this command until it succeeds", error->message);
+    return volume->counter->absent ? SB_OK : prepare_counter(job, error);
+}
+
+/* True when a run that was cut short got this far. The new counter then names that record. */
+static bool is_bound_already(const struct rebinding *job)
+{
+    const struct sb_record *last = &job->volume->commit.last;
+    return sb_equal(last->hash, job->survey.found[0].record.hash, SB_HASH_BYTES) &&
+           strcmp(last->counter, job->volume->record.counter) == 0 &&
+           (job->old.standing == SB_STANDING_CURRENT || job->old.standing == SB_STANDING_NONE);
+}
+
+static enum sb_status read_counter_of(struct rebinding *job, struct sb_record *record,
+                                      struct sb_counter_value *value, struct sb_error *error)
+{
+    struct sb_counter *counter;
+    SB_TRY(open_counter_of(job, record, SB_COUNTER_PEEK, &counter, error));
+    enum sb_status status = counter->ops->read(counter, value, error);
+    sb_counter_close(counter);
     return status;
 }
 
-static enum sb_status retire_old(struct rebinding *job, struct sb_error *error)
+static enum sb_status retire_counter_of(struct rebinding *job, struct sb_record *record,
+                                        struct sb_error *error)
 {
-    struct sb_volume *volume = job->volume;
-    struct sb_record *before = &job->survey.found[0].record;
-    sb_counter_close(volume->counter);
-    SB_TRY(sb_volume_open_counter(volume, &volume->counter, before,
-                                  &(struct sb_binding){.spec = before->counter}, SB_COUNTER_WRITE,
-                                  &job->options, error));
-
+    const uint8_t *master = sb_master(job->volume);
     struct sb_counter_value found;
-    SB_TRY(volume->counter->ops->read(volume->counter, &found, error));
-    if (sb_anchor_names(&found, &volume->commit.last, sb_master(volume)))
-        return SB_OK; /* It is the new one, perhaps by another name. */
+    SB_TRY(read_counter_of(job, record, &found, error));
+    if (sb_anchor_names(&found, &job->volume->commit.last, master))
+        return SB_OK; /* It is the new one, by another name. */
+    if (!sb_anchor_is_authentic(&found, master) ||
+        sb_anchor_judge(&found, record, master) == SB_STANDING_RETIRED)
+        return SB_OK;
 
+    struct sb_counter *counter;
     struct sb_counter_value retired;
-    uint64_t version = sb_anchor_version(&found, before->uuid);
-    sb_anchor_retire(&retired, before->uuid, SB_MAX(version, before->version), sb_master(volume));
-    return sb_counter_bump(volume->counter, &found, &retired, error);
+    uint64_t version = SB_MAX(sb_anchor_version(&found, record->uuid), record->version);
+    sb_anchor_retire(&retired, record->uuid, version, master);
+    SB_TRY(open_counter_of(job, record, SB_COUNTER_WRITE, &counter, error));
+    enum sb_status status = sb_counter_bump(counter, &found, &retired, error);
+    sb_counter_close(counter);
+    return status;
 }
 
-static enum sb_status rebind(struct rebinding *job, bool keep_old, struct sb_volume_info *after,
-                             struct sb_error *error)
+/* A counter that can no longer be written is often the very reason for the move: only warn. */
+static bool retire_old(struct rebinding *job)
+{
+    bool all = true;
+    const char *previous = "none";
+    for (unsigned i = 0; i < job->survey.count; i++) {
+        struct sb_record *record = &job->survey.found[i].record;
+        const char *old = record->counter;
+        bool skip = strcmp(old, job->volume->record.counter) == 0 || strcmp(old, "none") == 0 ||
+                    strcmp(old, previous) == 0;
+        previous = old;
+        struct sb_error why;
+        if (skip || retire_counter_of(job, record, &why) == SB_OK)
+            continue;
+        sb_log(SB_LOG_WARNING,
+               "%s: its old counter %s was not retired, and may accept a copy from before now: %s",
+               job->volume->store->name, old, why.message);
+        all = false;
+    }
+    return all;
+}
+
+/*
+ * The old counter is retired once the newest record names the new one. Until that is done, the
+ * record before is left to name the old one, so that a second run can find it.
+ */
+static enum sb_status bind_new(struct rebinding *job, struct sb_error *error)
+{
+    struct sb_volume *volume = job->volume;
+    SB_LOCKED(&volume->lock);
+    if (!is_bound_already(job))
+        SB_TRY(sb_commit_and_bump(volume, error));
+    return job->keep_old || retire_old(job) ? sb_overwrite_old_records(volume, error) : SB_OK;
+}
+
+static enum sb_status rebind(struct rebinding *job, struct sb_error *error)
 {
     SB_TRY(recover(job, error));
-    SB_TRY(bind_new(job, error));
-    if (after)
-        sb_volume_describe(job->volume, after);
-
-    const char *name = job->volume->store->name;
-    const char *old = job->survey.found[0].record.counter;
-    if (keep_old || strcmp(old, job->volume->record.counter) == 0)
-        return SB_OK;
-    if (job->old.standing == SB_STANDING_UNREACHABLE)
-        sb_log(SB_LOG_WARNING, "%s: its old counter %s cannot be reached, and was not retired",
-               name, old);
-    if (!sb_anchor_is_authentic(&job->old.value, sb_master(job->volume)) ||
-        retire_old(job, error) == SB_OK)
-        return SB_OK;
-
-    /* A counter that can no longer be written is often the very reason for the move. */
-    sb_log(SB_LOG_WARNING,
-           "%s answers to its new counter, but the old one was not retired, and still accepts a "
-           "copy from before now: %s",
-           name, error->message);
-    return SB_OK;
+    SB_TRY(open_new(job, error));
+    enum sb_status status = bind_new(job, error);
+    if (status != SB_OK) /* Until then, two counters may each vouch for a copy. */
+        sb_fail(error, status, "%s; repeat this command until it succeeds", error->message);
+    return status;
 }
 
 enum sb_status sb_volume_set_counter(struct sb_store *store, const struct sb_keyring *keyring,
@@ -177,9 +237,12 @@ enum sb_status sb_volume_set_counter(struct sb_store *store, const struct sb_key
     struct rebinding job = {
         .options = {.no_threads = true, .open_counter = options ? options->open_counter : NULL},
         .binding = binding,
+        .keep_old = keep_old,
     };
     SB_TRY(sb_volume_new(&job.volume, store, keyring, &job.options, error));
-    enum sb_status status = rebind(&job, keep_old, after, error);
+    enum sb_status status = rebind(&job, error);
+    if (status == SB_OK && after)
+        sb_volume_describe(job.volume, after);
     sb_volume_free(job.volume);
     return status;
 }

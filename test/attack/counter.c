@@ -321,26 +321,60 @@ static void set_moves_a_volume_to_another_machine_and_back(void **state)
     expect_refusal(SB_ROLLBACK, "rollback");
 }
 
-/* Each call that set makes fails in turn, and the power goes then. */
+/* Binding a copy to the counter that it shares would make the original a rollback. */
+static void set_with_keep_old_refuses_the_same_counter(void **state)
+{
+    (void)state;
+    struct sim *original = snapshot();
+    assert_fails(try_set(SIM_COUNTER, KEEP_OLD | FORCE), SB_USAGE, &victim.error, "already");
+    sim_restore_store(victim.sim, original);
+    expect_opens_with(OLD);
+}
+
+/* Fails a call of a set, and cuts the power then. False if the set makes no such call. */
+static bool cut_a_set(struct sim *start, enum sim_op op, uint64_t after)
+{
+    struct sim *clone = sim_clone(start);
+    sim_free(victim.sim);
+    victim.sim = clone;
+    sim_fail(victim.sim, op, (struct sim_fault){.after = after, .times = SIM_FOREVER});
+    try_set(OTHER_COUNTER, 0);
+    bool failed = sim_counts(victim.sim).failures > 0;
+    assert_true(failed || after > 0);
+    sim_heal(victim.sim);
+    sim_cut(victim.sim, after);
+    return failed;
+}
+
 static void set_can_be_cut_and_run_again(void **state)
 {
     (void)state;
     struct sim *start = snapshot();
     const enum sim_op ops[] = {SIM_WRITE, SIM_BARRIER, SIM_BUMP};
     for (size_t i = 0; i < 3; i++) {
-        for (uint64_t after = 0, failures = 1; failures > 0; after++) {
-            sim_free(victim.sim);
-            victim.sim = sim_clone(start);
-            sim_fail(victim.sim, ops[i], (struct sim_fault){.after = after, .times = SIM_FOREVER});
-            try_set(OTHER_COUNTER, 0);
-            failures = sim_counts(victim.sim).failures;
-            assert_true(failures > 0 || after > 0);
-            sim_heal(victim.sim);
-            sim_cut(victim.sim, after);
-
+        for (uint64_t after = 0; cut_a_set(start, ops[i], after); after++) {
             expect_opens_with(OLD);
             set(OTHER_COUNTER, 0);
             expect_opens_with(OLD);
+        }
+    }
+}
+
+static void set_retires_the_old_counter_after_two_cuts(void **state)
+{
+    (void)state;
+    struct sim *start = snapshot();
+    const enum sim_op ops[] = {SIM_WRITE, SIM_BARRIER, SIM_BUMP};
+    for (size_t i = 0; i < 9; i++) {
+        for (uint64_t first = 0; cut_a_set(start, ops[i / 3], first); first++) {
+            struct sim *once = sim_clone(victim.sim);
+            for (uint64_t second = 0; cut_a_set(once, ops[i % 3], second); second++) {
+                set(OTHER_COUNTER, 0);
+                expect_opens_with(OLD);
+                sim_restore_store(victim.sim, start);
+                expect_refusal(SB_ROLLBACK, "retired");
+            }
+            sim_free(once);
         }
     }
 }
@@ -365,7 +399,9 @@ int main(void)
         victim_test(set_sees_a_rollback_in_the_new_counter),
         victim_test(set_with_keep_old_makes_a_copy_independent),
         victim_test(set_moves_a_volume_to_another_machine_and_back),
+        victim_test(set_with_keep_old_refuses_the_same_counter),
         victim_test(set_can_be_cut_and_run_again),
+        victim_test(set_retires_the_old_counter_after_two_cuts),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

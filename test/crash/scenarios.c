@@ -147,16 +147,18 @@ static void counter_set(struct trial *trial)
 {
     struct fixture *fixture = &trial->fixture;
     start(trial);
+    const char *bound = fixture->format.counter.spec;
     for (unsigned round = 0; round < 4; round++) {
         scatter(trial, 4);
         trial_close(trial);
         unsigned counter = (unsigned)work_below(trial, COUNTER_SPECS);
         struct sb_binding binding = {.spec = counter_specs[counter]};
-        struct sb_volume_info after;
+        bool keep_old = work_below(trial, 4) == 0 && strcmp(binding.spec, bound) != 0;
+        bound = binding.spec;
         size_t change = trial_begin_fact(trial, FACT_COUNTER, counter);
         enum sb_status status =
             sb_volume_set_counter(store_of(trial), fixture->keyring, &fixture->options, &binding,
-                                  work_below(trial, 4) == 0, &after, &fixture->error);
+                                  keep_old, NULL, &fixture->error);
         trial_end_fact(trial, change, status, "counter set");
         trial_open(trial);
     }
