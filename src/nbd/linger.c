@@ -2,7 +2,7 @@
  * Putting a worker to sleep and waking it again takes longer than serving a small request, and the
  * client pays for the waking. So a worker with nothing else to do keeps looking at an empty socket
  * for a moment. Where that does not pay, as with a leisurely client or on a crowded machine, it is
- * tried ever more rarely.
+ * tried more rarely.
  */
 #include "base/clock.h"
 #include "base/util.h"
@@ -12,7 +12,7 @@ enum {
     LINGER_NS = 200000,
     MAX_AWAKE = 2,
     DISPLACED_NS = 500000, /* another program took the processor that the worker offered */
-    MAX_PENALTY = 1024,
+    MAX_PENALTY = 16,
 };
 
 static void give_up(struct sb_linger *linger)
