@@ -2,7 +2,7 @@
  * The inside of the server.
  *
  * A request is cut into *pieces* of at most 128 KiB, each with a buffer from the pool. Workers take
- * *turns* at connections: a turn receives, runs one piece, starts a flush, or sends. At most one
+ * *turns* at connections: a turn receives, runs one piece, flushes, or sends. At most one
  * worker receives on a connection and one sends, but any number run its pieces. Sockets never
  * block, so a client can hold buffers but not a thread. The *keeper* accepts connections and
  * notices what has stalled.

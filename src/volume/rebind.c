@@ -114,35 +114,6 @@ static enum sb_status open_counter_of(struct rebinding *job, struct sb_record *r
                                   &job->options, error);
 }
 
-/* Its lock tells the new counter from the old one, whatever their names. */
-static enum sb_status need_another_counter(struct rebinding *job, struct sb_error *error)
-{
-    struct sb_counter *old;
-    enum sb_status status =
-        open_counter_of(job, &job->survey.found[0].record, SB_COUNTER_READ, &old, error);
-    sb_counter_close(old);
-    if (status != SB_BUSY)
-        return SB_OK;
-    return sb_fail(error, SB_USAGE,
-                   "%s already answers to %s; --keep-old needs another counter, such as a new file "
-                   "or RPMB slot",
-                   job->volume->store->name, job->volume->counter->address);
-}
-
-static enum sb_status open_new(struct rebinding *job, struct sb_error *error)
-{
-    struct sb_volume *volume = job->volume;
-    SB_TRY(sb_volume_open_counter(volume, &volume->counter, &volume->record, job->binding,
-                                  SB_COUNTER_CREATE, &job->options, error));
-    if (job->keep_old)
-        SB_TRY(need_another_counter(job, error));
-    SB_TRY(sb_volume_equip(volume, &job->options, error));
-
-    uint64_t old_version = sb_anchor_version(&job->old.value, volume->record.uuid);
-    volume->commit.highest_version = SB_MAX(volume->commit.highest_version, old_version);
-    return volume->counter->absent ? SB_OK : prepare_counter(job, error);
-}
-
 /* True when a run that was cut short got this far. The new counter then names that record. */
 static bool is_bound_already(const struct rebinding *job)
 {
@@ -150,6 +121,41 @@ static bool is_bound_already(const struct rebinding *job)
     return sb_equal(last->hash, job->survey.found[0].record.hash, SB_HASH_BYTES) &&
            strcmp(last->counter, job->volume->record.counter) == 0 &&
            (job->old.standing == SB_STANDING_CURRENT || job->old.standing == SB_STANDING_NONE);
+}
+
+/*
+ * Whether the new counter is the old one, whose lock gives it away under any name. After a run that
+ * was cut short, only the oldest record still names the old one.
+ */
+static bool is_same_counter(struct rebinding *job)
+{
+    struct sb_record *oldest = &job->survey.found[job->survey.count - 1].record;
+    if (!sb_anchor_is_authentic(&job->old.value, sb_master(job->volume)))
+        return false; /* It vouches for no copy. */
+    if (strcmp(oldest->counter, job->volume->record.counter) == 0)
+        return true;
+    struct sb_counter *old;
+    struct sb_error why;
+    enum sb_status status = open_counter_of(job, oldest, SB_COUNTER_READ, &old, &why);
+    sb_counter_close(old);
+    return status == SB_BUSY && !is_bound_already(job);
+}
+
+static enum sb_status open_new(struct rebinding *job, struct sb_error *error)
+{
+    struct sb_volume *volume = job->volume;
+    SB_TRY(sb_volume_open_counter(volume, &volume->counter, &volume->record, job->binding,
+                                  SB_COUNTER_CREATE, &job->options, error));
+    if (job->keep_old && is_same_counter(job))
+        return sb_fail(error, SB_USAGE,
+                       "%s already answers to %s; unless an earlier run with --keep-old did that, "
+                       "name another counter, such as a new file or RPMB slot",
+                       volume->store->name, volume->counter->address);
+    SB_TRY(sb_volume_equip(volume, &job->options, error));
+
+    uint64_t old_version = sb_anchor_version(&job->old.value, volume->record.uuid);
+    volume->commit.highest_version = SB_MAX(volume->commit.highest_version, old_version);
+    return volume->counter->absent ? SB_OK : prepare_counter(job, error);
 }
 
 static enum sb_status read_counter_of(struct rebinding *job, struct sb_record *record,
@@ -170,9 +176,14 @@ static enum sb_status retire_counter_of(struct rebinding *job, struct sb_record 
     SB_TRY(read_counter_of(job, record, &found, error));
     if (sb_anchor_names(&found, &job->volume->commit.last, master))
         return SB_OK; /* It is the new one, by another name. */
-    if (!sb_anchor_is_authentic(&found, master) ||
-        sb_anchor_judge(&found, record, master) == SB_STANDING_RETIRED)
+    enum sb_standing standing = sb_anchor_judge(&found, record, master);
+    if (!sb_anchor_is_authentic(&found, master) || standing == SB_STANDING_RETIRED)
         return SB_OK;
+    /* Since a run that was cut short, another copy may have gone on under the old counter. */
+    bool consulted = strcmp(record->counter, job->survey.found[0].record.counter) == 0;
+    if (!consulted && sb_standing_is_rollback(standing) && !job->binding->force)
+        return sb_anchor_explain(standing, &found, record, job->volume->store->name,
+                                 record->counter, error);
 
     struct sb_counter *counter;
     struct sb_counter_value retired;
@@ -184,49 +195,50 @@ static enum sb_status retire_counter_of(struct rebinding *job, struct sb_record 
     return status;
 }
 
-/* A counter that can no longer be written is often the very reason for the move: only warn. */
-static bool retire_old(struct rebinding *job)
+static enum sb_status retire_old(struct rebinding *job, struct sb_error *error)
 {
-    bool all = true;
-    const char *previous = "none";
     for (unsigned i = 0; i < job->survey.count; i++) {
         struct sb_record *record = &job->survey.found[i].record;
-        const char *old = record->counter;
-        bool skip = strcmp(old, job->volume->record.counter) == 0 || strcmp(old, "none") == 0 ||
-                    strcmp(old, previous) == 0;
-        previous = old;
-        struct sb_error why;
-        if (skip || retire_counter_of(job, record, &why) == SB_OK)
-            continue;
-        sb_log(SB_LOG_WARNING,
-               "%s: its old counter %s was not retired, and may accept a copy from before now: %s",
-               job->volume->store->name, old, why.message);
-        all = false;
+        if (strcmp(record->counter, job->volume->record.counter) != 0 &&
+            strcmp(record->counter, "none") != 0)
+            SB_TRY(retire_counter_of(job, record, error));
     }
-    return all;
+    return SB_OK;
+}
+
+/* Until the command has succeeded, two counters may each vouch for a copy. */
+static enum sb_status ask_for_repeat(enum sb_status status, struct sb_error *error)
+{
+    if (status != SB_OK)
+        sb_fail(error, status, "%s; repeat this command until it succeeds", error->message);
+    return status;
 }
 
 /*
  * The old counter is retired once the newest record names the new one. Until that is done, the
  * record before is left to name the old one, so that a second run can find it.
  */
-static enum sb_status bind_new(struct rebinding *job, struct sb_error *error)
-{
-    struct sb_volume *volume = job->volume;
-    SB_LOCKED(&volume->lock);
-    if (!is_bound_already(job))
-        SB_TRY(sb_commit_and_bump(volume, error));
-    return job->keep_old || retire_old(job) ? sb_overwrite_old_records(volume, error) : SB_OK;
-}
-
 static enum sb_status rebind(struct rebinding *job, struct sb_error *error)
 {
+    struct sb_volume *volume = job->volume;
     SB_TRY(recover(job, error));
     SB_TRY(open_new(job, error));
-    enum sb_status status = bind_new(job, error);
-    if (status != SB_OK) /* Until then, two counters may each vouch for a copy. */
-        sb_fail(error, status, "%s; repeat this command until it succeeds", error->message);
-    return status;
+
+    SB_LOCKED(&volume->lock);
+    if (!is_bound_already(job))
+        SB_TRY(ask_for_repeat(sb_commit_and_bump(volume, error), error));
+    enum sb_status status = job->keep_old ? SB_OK : retire_old(job, error);
+    if (status == SB_OK)
+        return ask_for_repeat(sb_overwrite_old_records(volume, error), error);
+    if (status == SB_ROLLBACK)
+        return status;
+
+    /* A counter that can no longer be written is often the very reason for the move. */
+    sb_log(SB_LOG_WARNING,
+           "%s answers to its new counter, but the old one was not retired, and may accept a copy "
+           "from before now: %s",
+           volume->store->name, error->message);
+    return SB_OK;
 }
 
 enum sb_status sb_volume_set_counter(struct sb_store *store, const struct sb_keyring *keyring,

@@ -332,13 +332,13 @@ static void set_with_keep_old_refuses_the_same_counter(void **state)
 }
 
 /* Fails a call of a set, and cuts the power then. False if the set makes no such call. */
-static bool cut_a_set(struct sim *start, enum sim_op op, uint64_t after)
+static bool cut_a_set(struct sim *start, enum sim_op op, uint64_t after, unsigned flags)
 {
     struct sim *clone = sim_clone(start);
     sim_free(victim.sim);
     victim.sim = clone;
     sim_fail(victim.sim, op, (struct sim_fault){.after = after, .times = SIM_FOREVER});
-    try_set(OTHER_COUNTER, 0);
+    try_set(OTHER_COUNTER, flags);
     bool failed = sim_counts(victim.sim).failures > 0;
     assert_true(failed || after > 0);
     sim_heal(victim.sim);
@@ -352,7 +352,7 @@ static void set_can_be_cut_and_run_again(void **state)
     struct sim *start = snapshot();
     const enum sim_op ops[] = {SIM_WRITE, SIM_BARRIER, SIM_BUMP};
     for (size_t i = 0; i < 3; i++) {
-        for (uint64_t after = 0; cut_a_set(start, ops[i], after); after++) {
+        for (uint64_t after = 0; cut_a_set(start, ops[i], after, 0); after++) {
             expect_opens_with(OLD);
             set(OTHER_COUNTER, 0);
             expect_opens_with(OLD);
@@ -366,9 +366,9 @@ static void set_retires_the_old_counter_after_two_cuts(void **state)
     struct sim *start = snapshot();
     const enum sim_op ops[] = {SIM_WRITE, SIM_BARRIER, SIM_BUMP};
     for (size_t i = 0; i < 9; i++) {
-        for (uint64_t first = 0; cut_a_set(start, ops[i / 3], first); first++) {
+        for (uint64_t first = 0; cut_a_set(start, ops[i / 3], first, 0); first++) {
             struct sim *once = sim_clone(victim.sim);
-            for (uint64_t second = 0; cut_a_set(once, ops[i % 3], second); second++) {
+            for (uint64_t second = 0; cut_a_set(once, ops[i % 3], second, 0); second++) {
                 set(OTHER_COUNTER, 0);
                 expect_opens_with(OLD);
                 sim_restore_store(victim.sim, start);
@@ -377,6 +377,41 @@ static void set_retires_the_old_counter_after_two_cuts(void **state)
             sim_free(once);
         }
     }
+}
+
+static void set_with_keep_old_can_be_cut_and_run_again(void **state)
+{
+    (void)state;
+    struct sim *original = snapshot();
+    const enum sim_op ops[] = {SIM_WRITE, SIM_BARRIER, SIM_BUMP};
+    for (size_t i = 0; i < 3; i++) {
+        for (uint64_t after = 0; cut_a_set(original, ops[i], after, KEEP_OLD); after++) {
+            enum sb_status status = try_set(OTHER_COUNTER, KEEP_OLD);
+            if (status != SB_OK)
+                assert_fails(status, SB_USAGE, &victim.error, "already answers to " OTHER_COUNTER);
+            set("file:/sim/third", 0); /* This must not find the original's counter. */
+            expect_opens_with(OLD);
+            sim_restore_store(victim.sim, original);
+            expect_opens_with(OLD);
+        }
+    }
+}
+
+static void set_run_again_sees_that_the_old_counter_went_on(void **state)
+{
+    (void)state;
+    struct sim *start = snapshot();
+    assert_true(cut_a_set(start, SIM_BUMP, 1, 0));
+    assert_string_equal(show().address, OTHER_COUNTER);
+    struct sim *half_moved = snapshot();
+    sim_restore_store(victim.sim, start);
+    rewrite(NEW);
+    struct sim *newer = snapshot();
+
+    sim_restore_store(victim.sim, half_moved);
+    assert_fails(try_set(OTHER_COUNTER, 0), SB_ROLLBACK, &victim.error, "is ahead");
+    sim_restore_store(victim.sim, newer);
+    expect_opens_with(NEW);
 }
 
 int main(void)
@@ -402,6 +437,8 @@ int main(void)
         victim_test(set_with_keep_old_refuses_the_same_counter),
         victim_test(set_can_be_cut_and_run_again),
         victim_test(set_retires_the_old_counter_after_two_cuts),
+        victim_test(set_with_keep_old_can_be_cut_and_run_again),
+        victim_test(set_run_again_sees_that_the_old_counter_went_on),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
