@@ -190,7 +190,7 @@ bool sb_spares_want_commit(const struct sb_spares *spares)
 
 bool sb_spares_want_settling(const struct sb_spares *spares, bool under_way)
 {
-    return sb_spares_census(spares).occupied > spares->count * (under_way ? 3 : 6) / 8;
+    return sb_spares_census(spares).occupied > spares->count * (under_way ? 4 : 6) / 8;
 }
 
 int sb_spares_choose_victim(struct sb_spares *spares, const struct sb_bits *skip)
