@@ -30,7 +30,7 @@ BENCHMARKS = {
     "main": Benchmark("four servers on tmpfs", 5, compare.MAIN.measure, compare.full_table),
     "flush": Benchmark("flushes and a mix, on tmpfs", 3, compare.FLUSH.measure),
     "disk": Benchmark("on a real disk", 3, compare.DISK.measure),
-    "large": Benchmark("ten times larger", 1, compare.LARGE.measure),
+    "large": Benchmark("ten times larger", 3, compare.LARGE.measure),
     "small-cache": Benchmark("a tree larger than the cache", 3, compare.SMALL_CACHE.measure),
     "no-aes": Benchmark("AES instructions masked", 3, compare.measure_masked),
     "traces": Benchmark("bytes stored per client byte", 1, traces.measure, traces.table,
