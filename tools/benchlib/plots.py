@@ -45,9 +45,10 @@ def scatter(path: Path, x_axis: str, y_axis: str,
     with drawing(path, 6) as axes:
         for colour, (name, points) in zip(COLOURS, series.items()):
             axes.scatter(*zip(*points.values()), label=name, color=colour)
-        everything = sorted((p, name) for points in series.values() for name, p in points.items())
-        for i, (point, name) in enumerate(everything):  # neighbours' names go to opposite sides
-            axes.annotate(name, point, xytext=(-6 if i % 2 else 6, 0), textcoords="offset points",
-                          ha="right" if i % 2 else "left", va="center", fontsize=8)
+        everything = [(p, name) for points in series.values() for name, p in points.items()]
+        for point, name in everything:  # down each column, names go to alternate sides
+            left = sum(x == point[0] and y > point[1] for (x, y), _ in everything) % 2
+            axes.annotate(name, point, xytext=(-6 if left else 6, 0), textcoords="offset points",
+                          ha="right" if left else "left", va="center", fontsize=8)
         axes.set(xlabel=x_axis, ylabel=y_axis, yscale="log")
         axes.margins(x=0.2)
