@@ -414,7 +414,7 @@ static void set_run_again_sees_that_the_old_counter_went_on(void **state)
     expect_opens_with(NEW);
 }
 
-int main(void)
+int main(int argc, char **argv)
 {
     const struct CMUnitTest tests[] = {
         victim_test(counter_names_the_record),
@@ -440,5 +440,7 @@ int main(void)
         victim_test(set_with_keep_old_can_be_cut_and_run_again),
         victim_test(set_run_again_sees_that_the_old_counter_went_on),
     };
+    if (argc > 1)
+        cmocka_set_test_filter(argv[1]);
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
