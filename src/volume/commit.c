@@ -41,6 +41,7 @@ void sb_commit_take_token(struct sb_volume *volume)
 
 void sb_commit_return_token(struct sb_volume *volume)
 {
+    sb_work_rest(volume->workshop.committer);
     volume->commit.running = false;
     pthread_cond_broadcast(&volume->commit.idle);
 }
