@@ -1,6 +1,18 @@
 #include "volume/spares.h"
 
+#include <assert.h>
 #include <errno.h>
+
+#include "volume/volume.h"
+
+/* Settling runs between these eighths of the spares occupied. */
+enum {
+    SETTLE_FROM = 6,
+    SETTLE_TO = 4,
+};
+static_assert(SB_MIN_SPARES * (8 - SETTLE_TO) / 8 * SB_NUGGET_FLAKES >=
+                  SB_MAX_REGIONS * SB_MAX_LEAF_FLAKES,
+              "settling must free enough places to write a whole leaf of every mirror");
 
 int sb_spares_init(struct sb_spares *spares, unsigned count)
 {
@@ -190,7 +202,8 @@ bool sb_spares_want_commit(const struct sb_spares *spares)
 
 bool sb_spares_want_settling(const struct sb_spares *spares, bool under_way)
 {
-    return sb_spares_census(spares).occupied > spares->count * (under_way ? 4 : 6) / 8;
+    unsigned eighths = under_way ? SETTLE_TO : SETTLE_FROM;
+    return sb_spares_census(spares).occupied > spares->count * eighths / 8;
 }
 
 int sb_spares_choose_victim(struct sb_spares *spares, const struct sb_bits *skip)

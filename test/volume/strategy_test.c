@@ -2,6 +2,8 @@
 #include "base/clock.h"
 #include "support/fixture.h"
 #include "support/host.h"
+#include "support/random.h"
+#include "volume/state.h"
 
 enum {
     NUGGET = SB_NUGGET_FLAKES,
@@ -135,6 +137,40 @@ static void mirrors_cover_for_each_other_and_repair_restores_them(void **state)
     (void)state;
 }
 
+/* The largest reservation there is, a leaf of every mirror, at any level of the fewest spares. */
+static void the_most_mirrors_find_room_in_the_fewest_spares(void **state)
+{
+    enum {
+        LEAVES = 8,
+        LEAF = SB_MAX_LEAF_FLAKES,
+    };
+    static const enum sb_cipher_id ciphers[SB_MAX_REGIONS] = {
+        SB_CHACHA20, SB_CHACHA12, SB_CHACHA8,     SB_SALSA20,
+        SB_SALSA12,  SB_SALSA8,   SB_AES_256_GCM, SB_AES_256_CTR};
+    struct fixture f;
+    fixture_init(&f, (uint64_t)LEAVES * LEAF * SB_FLAKE_BYTES);
+    f.format.strategy = SB_MIRRORED;
+    f.format.regions = SB_MAX_REGIONS;
+    for (unsigned i = 0; i < SB_MAX_REGIONS; i++)
+        f.format.ciphers[i] = sb_cipher_by_id(ciphers[i]);
+    fixture_format(&f);
+    fixture_open(&f);
+    assert_int_equal(fixture_info(&f).spares, SB_MIN_SPARES);
+    fixture_write(&f, 0, (size_t)LEAVES * LEAF, 1);
+
+    uint64_t seed = 1;
+    for (uint64_t stamp = 2; stamp < 40; stamp++) {
+        uint64_t first = random_below(&seed, LEAVES) * LEAF;
+        size_t count = stamp % 2 ? LEAF : 1 + (size_t)random_below(&seed, LEAF);
+        fixture_flush(&f);
+        fixture_write(&f, first, count, stamp);
+        fixture_expect(&f, first, count, stamp);
+    }
+    fixture_expect_clean(&f);
+    fixture_free(&f);
+    (void)state;
+}
+
 static void a_panic_keeps_the_data_and_gives_the_space_back(void **state)
 {
     struct fixture f;
@@ -142,6 +178,8 @@ static void a_panic_keeps_the_data_and_gives_the_space_back(void **state)
     fixture_write(&f, 9, 3, 2);
     uint64_t before = sim_allocated_bytes(f.sim);
     assert_succeeds(sb_volume_panic(f.volume, &f.error), &f.error);
+    for (unsigned i = 0; i < f.volume->workshop.count; i++)
+        assert_false(f.volume->workshop.all[i].must_forget); /* Every engine has been wiped. */
     assert_succeeds(sb_volume_discard_destroyed(f.volume, &f.error), &f.error);
     assert_true(before - sim_allocated_bytes(f.sim) > (NUGGETS - 1) * SB_MIB);
 
@@ -166,6 +204,7 @@ int main(void)
         cmocka_unit_test(a_conversion_resumes_by_itself_after_a_kill),
         cmocka_unit_test(what_a_strategy_cannot_do_is_refused),
         cmocka_unit_test(mirrors_cover_for_each_other_and_repair_restores_them),
+        cmocka_unit_test(the_most_mirrors_find_room_in_the_fewest_spares),
         cmocka_unit_test(a_panic_keeps_the_data_and_gives_the_space_back),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
