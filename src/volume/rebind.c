@@ -114,12 +114,18 @@ static enum sb_status open_counter_of(struct rebinding *job, struct sb_record *r
                                   &job->options, error);
 }
 
+/* Whether two records spell their counter alike. One counter may still have two addresses. */
+static bool same_address(const struct sb_record *one, const struct sb_record *other)
+{
+    return strcmp(one->counter, other->counter) == 0;
+}
+
 /* True when a run that was cut short got this far. The new counter then names that record. */
 static bool is_bound_already(const struct rebinding *job)
 {
     const struct sb_record *last = &job->volume->commit.last;
     return sb_equal(last->hash, job->survey.found[0].record.hash, SB_HASH_BYTES) &&
-           strcmp(last->counter, job->volume->record.counter) == 0 &&
+           same_address(last, &job->volume->record) &&
            (job->old.standing == SB_STANDING_CURRENT || job->old.standing == SB_STANDING_NONE);
 }
 
@@ -132,7 +138,7 @@ static bool is_same_counter(struct rebinding *job)
     struct sb_record *oldest = &job->survey.found[job->survey.count - 1].record;
     if (!sb_anchor_is_authentic(&job->old.value, sb_master(job->volume)))
         return false; /* It vouches for no copy. */
-    if (strcmp(oldest->counter, job->volume->record.counter) == 0)
+    if (same_address(oldest, &job->volume->record))
         return true;
     struct sb_counter *old;
     struct sb_error why;
@@ -180,7 +186,7 @@ static enum sb_status retire_counter_of(struct rebinding *job, struct sb_record 
     if (!sb_anchor_is_authentic(&found, master) || standing == SB_STANDING_RETIRED)
         return SB_OK;
     /* Since a run that was cut short, another copy may have gone on under the old counter. */
-    bool consulted = strcmp(record->counter, job->survey.found[0].record.counter) == 0;
+    bool consulted = same_address(record, &job->survey.found[0].record);
     if (!consulted && sb_standing_is_rollback(standing) && !job->binding->force)
         return sb_anchor_explain(standing, &found, record, job->volume->store->name,
                                  record->counter, error);
@@ -199,8 +205,7 @@ static enum sb_status retire_old(struct rebinding *job, struct sb_error *error)
 {
     for (unsigned i = 0; i < job->survey.count; i++) {
         struct sb_record *record = &job->survey.found[i].record;
-        if (strcmp(record->counter, job->volume->record.counter) != 0 &&
-            strcmp(record->counter, "none") != 0)
+        if (!same_address(record, &job->volume->record) && !sb_record_has_no_counter(record))
             SB_TRY(retire_counter_of(job, record, error));
     }
     return SB_OK;

@@ -1,6 +1,8 @@
 /* The commit record and the finished mark: their bytes, and their places on the store. */
 #pragma once
 
+#include <string.h>
+
 #include "volume/admin.h"
 #include "volume/layout.h"
 
@@ -55,6 +57,11 @@ void sb_record_summarise(struct sb_summary *summary, const struct sb_record *rec
 /* The block that says: the commit with this hash has finished. */
 void sb_mark_encode(uint8_t block[static SB_BLOCK_BYTES], const uint8_t hash[static SB_HASH_BYTES],
                     const uint8_t master[static SB_KEY_BYTES]);
+
+static inline bool sb_record_has_no_counter(const struct sb_record *record)
+{
+    return strcmp(record->counter, "none") == 0;
+}
 
 static inline uint64_t sb_region_first_flake(const struct sb_region *region)
 {

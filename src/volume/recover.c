@@ -64,11 +64,6 @@ enum sb_status sb_recover_survey(struct sb_survey *survey, struct sb_store *stor
                    store->name);
 }
 
-static bool has_no_counter(const struct sb_record *record)
-{
-    return strcmp(record->counter, "none") == 0;
-}
-
 static void judge(struct sb_verdict *verdict, const struct sb_volume *volume,
                   const struct sb_survey *survey, const char *counter)
 {
@@ -87,7 +82,7 @@ static void judge_none(struct sb_verdict *verdict, const struct sb_record *newes
                        bool asked_for)
 {
     verdict->standing = SB_STANDING_NONE;
-    if (!has_no_counter(newest))
+    if (!sb_record_has_no_counter(newest))
         sb_fail(&verdict->refusal, SB_ROLLBACK,
                 "%s, at version %" PRIu64 ", answers to the counter %s; leave out --counter none, "
                 "or unbind it with sb-ctl counter set --counter none",
