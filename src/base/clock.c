@@ -2,7 +2,6 @@
 
 #include <errno.h>
 #include <sched.h>
-#include <signal.h>
 #include <time.h>
 
 static struct timespec timespec_of(uint64_t milliseconds)
@@ -47,16 +46,22 @@ void sb_cond_wait_until(pthread_cond_t *cond, pthread_mutex_t *mutex, uint64_t d
     pthread_cond_timedwait(cond, mutex, &until);
 }
 
+sigset_t sb_block_signals(void)
+{
+    sigset_t all;
+    sigset_t before;
+    sigfillset(&all);
+    pthread_sigmask(SIG_SETMASK, &all, &before);
+    return before;
+}
+
 int sb_thread_start(pthread_t *thread, const char *name, void *(*run)(void *), void *argument)
 {
     pthread_attr_t attributes;
     pthread_attr_init(&attributes);
     pthread_attr_setstacksize(&attributes, (size_t)512 << 10);
 
-    sigset_t all;
-    sigset_t before;
-    sigfillset(&all);
-    pthread_sigmask(SIG_SETMASK, &all, &before);
+    sigset_t before = sb_block_signals();
     int rc = pthread_create(thread, &attributes, run, argument);
     pthread_sigmask(SIG_SETMASK, &before, NULL);
     pthread_attr_destroy(&attributes);

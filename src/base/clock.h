@@ -2,6 +2,7 @@
 #pragma once
 
 #include <pthread.h>
+#include <signal.h>
 #include <stdint.h>
 
 uint64_t sb_now_ns(void);
@@ -13,6 +14,9 @@ void sb_cond_init(pthread_cond_t *cond);
 
 /* Waits for a signal, or until sb_now_ms() reaches `deadline`. */
 void sb_cond_wait_until(pthread_cond_t *cond, pthread_mutex_t *mutex, uint64_t deadline);
+
+/* Blocks every signal in this thread, and so in any that it starts. Returns the mask to restore. */
+sigset_t sb_block_signals(void);
 
 /*
  * Starts a thread with every signal blocked and a 512 KiB stack, small enough to lock in memory.

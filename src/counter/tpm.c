@@ -236,12 +236,9 @@ static TSS2_RC undefine_index(struct visit *visit)
  */
 static TSS2_RC load_tcti(const char *name, TSS2_TCTI_CONTEXT **tcti)
 {
-    sigset_t blocked;
-    sigset_t before;
-    sigemptyset(&blocked);
-    if (strncmp(name, BROKER_TCTI, strlen(BROKER_TCTI)) == 0)
-        sigfillset(&blocked);
-    pthread_sigmask(SIG_BLOCK, &blocked, &before);
+    if (strncmp(name, BROKER_TCTI, strlen(BROKER_TCTI)) != 0)
+        return Tss2_TctiLdr_Initialize(name, tcti);
+    sigset_t before = sb_block_signals();
     TSS2_RC rc = Tss2_TctiLdr_Initialize(name, tcti);
     pthread_sigmask(SIG_SETMASK, &before, NULL);
     return rc;
