@@ -331,6 +331,9 @@ static void set_with_keep_old_refuses_the_same_counter(void **state)
     expect_opens_with(OLD);
 }
 
+static const enum sim_op set_calls[] = {SIM_WRITE, SIM_BARRIER, SIM_BUMP};
+static const size_t call_kinds = SB_COUNT_OF(set_calls);
+
 /* Fails a call of a set, and cuts the power then. False if the set makes no such call. */
 static bool cut_a_set(struct sim *start, enum sim_op op, uint64_t after, unsigned flags)
 {
@@ -350,9 +353,8 @@ static void set_can_be_cut_and_run_again(void **state)
 {
     (void)state;
     struct sim *start = snapshot();
-    const enum sim_op ops[] = {SIM_WRITE, SIM_BARRIER, SIM_BUMP};
-    for (size_t i = 0; i < 3; i++) {
-        for (uint64_t after = 0; cut_a_set(start, ops[i], after, 0); after++) {
+    for (size_t i = 0; i < call_kinds; i++) {
+        for (uint64_t after = 0; cut_a_set(start, set_calls[i], after, 0); after++) {
             expect_opens_with(OLD);
             set(OTHER_COUNTER, 0);
             expect_opens_with(OLD);
@@ -364,11 +366,12 @@ static void set_retires_the_old_counter_after_two_cuts(void **state)
 {
     (void)state;
     struct sim *start = snapshot();
-    const enum sim_op ops[] = {SIM_WRITE, SIM_BARRIER, SIM_BUMP};
-    for (size_t i = 0; i < 9; i++) {
-        for (uint64_t first = 0; cut_a_set(start, ops[i / 3], first, 0); first++) {
+    for (size_t i = 0; i < call_kinds * call_kinds; i++) {
+        enum sim_op first_call = set_calls[i / call_kinds];
+        enum sim_op second_call = set_calls[i % call_kinds];
+        for (uint64_t first = 0; cut_a_set(start, first_call, first, 0); first++) {
             struct sim *once = sim_clone(victim.sim);
-            for (uint64_t second = 0; cut_a_set(once, ops[i % 3], second, 0); second++) {
+            for (uint64_t second = 0; cut_a_set(once, second_call, second, 0); second++) {
                 set(OTHER_COUNTER, 0);
                 expect_opens_with(OLD);
                 sim_restore_store(victim.sim, start);
@@ -383,9 +386,8 @@ static void set_with_keep_old_can_be_cut_and_run_again(void **state)
 {
     (void)state;
     struct sim *original = snapshot();
-    const enum sim_op ops[] = {SIM_WRITE, SIM_BARRIER, SIM_BUMP};
-    for (size_t i = 0; i < 3; i++) {
-        for (uint64_t after = 0; cut_a_set(original, ops[i], after, KEEP_OLD); after++) {
+    for (size_t i = 0; i < call_kinds; i++) {
+        for (uint64_t after = 0; cut_a_set(original, set_calls[i], after, KEEP_OLD); after++) {
             enum sb_status status = try_set(OTHER_COUNTER, KEEP_OLD);
             if (status != SB_OK)
                 assert_fails(status, SB_USAGE, &victim.error, "already answers to " OTHER_COUNTER);
