@@ -158,7 +158,9 @@ static enum sb_status examine_device(struct file_store *file, struct sb_error *e
     int read_only = 0;
     int block_bytes = 0;
     if (ioctl(file->fd, BLKGETSIZE64, &file->store.size) != 0 ||
-        ioctl(file->fd, BLKROGET, &read_only) != 0 || ioctl(file->fd, BLKSSZGET, &block_bytes) != 0)
+        ioctl(file->fd, BLKROGET, &read_only) != 0 ||
+        ioctl(file->fd, BLKSSZGET, &block_bytes) != 0 ||
+        ioctl(file->fd, BLKPBSZGET, &file->store.physical_block) != 0)
         return sb_fail_errno(error, errno, "cannot examine %s", file->path);
     if (read_only && file->writable)
         return sb_fail(error, SB_DENIED, "%s is write-protected: it can only be opened read-only",

@@ -25,6 +25,8 @@ enum {
     WINDOW = 64, /* commands that one call keeps in flight */
     CONNECT_MS = 30000,
     DISCONNECT_MS = 2000,
+    LOCAL_FENCE_MS = 1000,
+    REMOTE_FENCE_MS = 30000,
 };
 
 enum command {
@@ -306,6 +308,13 @@ static void keep_alive(int fd)
     setsockopt(fd, IPPROTO_TCP, TCP_KEEPCNT, &(int){6}, sizeof(int));
 }
 
+static bool is_local(int fd)
+{
+    int domain = AF_UNSPEC;
+    getsockopt(fd, SOL_SOCKET, SO_DOMAIN, &domain, &(socklen_t){sizeof(domain)});
+    return domain == AF_UNIX;
+}
+
 static enum sb_status connect_to(struct nbd_store *nbd, const char *uri, struct sb_error *error)
 {
     /* The URI is the owner's own, so it may name TLS keys. */
@@ -317,7 +326,9 @@ static enum sb_status connect_to(struct nbd_store *nbd, const char *uri, struct 
     if (rc == -ETIMEDOUT)
         return sb_fail_errno(error, rc, "cannot connect to %s", nbd->name);
     if (rc == 0 && nbd_aio_is_ready(nbd->handle)) {
-        keep_alive(nbd_aio_get_fd(nbd->handle));
+        int fd = nbd_aio_get_fd(nbd->handle);
+        keep_alive(fd);
+        nbd->store.fence_ms = is_local(fd) ? LOCAL_FENCE_MS : REMOTE_FENCE_MS;
         return SB_OK;
     }
 

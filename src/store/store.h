@@ -48,7 +48,9 @@ struct sb_store {
     const struct sb_store_ops *ops;
     const char *name; /* as the user gave it, less any secret */
     uint64_t size;
-    bool extendable; /* a regular file */
+    bool extendable;         /* a regular file */
+    unsigned physical_block; /* the bytes that the medium writes as one, or 0 if it does not say */
+    unsigned fence_ms;       /* how long a dead writer's writes may still be on their way */
 };
 
 enum sb_store_mode {

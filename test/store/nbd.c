@@ -41,6 +41,7 @@ static void nbdkit_keeps_the_contract(void **state)
 
     store = must_open(uri(), SB_STORE_CREATE);
     assert_false(store->extendable);
+    assert_int_equal(store->fence_ms, 1000);
     assert_int_equal(store->ops->extend(store, CONTRACT_BYTES + BLOCK, false), -ENOSPC);
     sb_store_close(store);
 }
