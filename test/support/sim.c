@@ -47,7 +47,8 @@ void sim_fail(struct sim *sim, enum sim_op op, struct sim_fault fault)
 {
     SB_LOCKED(&sim->lock);
     fault.times = fault.times ? fault.times : 1;
-    fault.code = fault.code ? fault.code : -EIO;
+    assert(!fault.misread || (op == SIM_READ && !fault.code));
+    fault.code = fault.code || fault.misread ? fault.code : -EIO;
     sim->faults[op] = fault;
     sim->random += fault.after;
 }
@@ -153,9 +154,10 @@ struct sim_fault sim_begin(struct sim *sim, struct sim_event *event)
     sim->counts.calls[event->op]++;
 
     struct sim_fault *fault = &sim->faults[event->op];
-    if (fault->after > 0) {
+    bool counts = fault->length == 0 || sim_event_touches(event, fault->offset, fault->length);
+    if (counts && fault->after > 0) {
         fault->after--;
-    } else if (fault->times > 0) {
+    } else if (counts && fault->times > 0) {
         fault->times -= fault->times != SIM_FOREVER;
         return *fault;
     }

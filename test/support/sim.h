@@ -88,12 +88,21 @@ enum sim_effect {
 
 #define SIM_FOREVER UINT_MAX
 
+/* A read can also succeed, with one bit wrong in each of its blocks. The medium stays right. */
+enum sim_misread {
+    SIM_NO_MISREAD,
+    SIM_MISREAD_ONCE,   /* only that call sees it */
+    SIM_MISREAD_CACHED, /* the host's cache keeps it, until that is dropped */
+};
+
 struct sim_fault {
     uint64_t after; /* calls that succeed first, from now */
     unsigned times; /* calls that then fail; 0 means 1 */
     int code;       /* a negative errno; 0 means -EIO */
     enum sim_effect effect;
     bool blinding; /* after such a bump, the counter cannot be read either */
+    enum sim_misread misread;
+    uint64_t offset, length; /* only calls that touch this count; a length of 0 means all do */
 };
 
 /* Replaces the fault of `op`. */
@@ -109,7 +118,7 @@ void sim_heal(struct sim *sim);
 
 struct sim_counts {
     uint64_t calls[SIM_OPS];
-    uint64_t failures;
+    uint64_t failures, misreads;
     uint64_t read_bytes, written_bytes;
 };
 

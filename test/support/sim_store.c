@@ -177,17 +177,34 @@ static void copy_out(const struct image *image, uint8_t *buffer, size_t length, 
     }
 }
 
+static void misread(struct sim *sim, const struct sb_io *io, enum sim_misread how)
+{
+    for (size_t done = 0; done < io->length; done += BLOCK) {
+        uint8_t *bytes = (uint8_t *)io->buffer + done;
+        bytes[random_below(&sim->random, BLOCK)] ^= 1;
+        if (how == SIM_MISREAD_CACHED) {
+            struct block *block = block_new(bytes);
+            image_set(&sim->disk.cache, (io->offset + done) / BLOCK, block);
+            block_drop(block);
+        }
+    }
+}
+
 static int store_read(struct sb_store *store, const struct sb_io *ios, size_t count)
 {
     struct sim *sim = sim_of(store);
     struct sim_event event = {.op = SIM_READ, .ios = ios, .count = count};
-    int result = sim_begin(sim, &event).code;
+    struct sim_fault fault = sim_begin(sim, &event);
+    int result = fault.code;
+    sim->counts.misreads += fault.misread != SIM_NO_MISREAD;
     for (size_t i = 0; i < count; i++) {
         if (result == 0 && !within(sim, &ios[i]))
             result = -EIO;
         if (result == 0) {
             copy_out(&sim->disk.cache, ios[i].buffer, ios[i].length, ios[i].offset);
             sim->counts.read_bytes += ios[i].length;
+            if (fault.misread)
+                misread(sim, &ios[i], fault.misread);
         } else {
             memset(ios[i].buffer, 0xa5, ios[i].length);
         }

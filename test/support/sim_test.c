@@ -77,6 +77,27 @@ static void a_failed_barrier_leaves_a_lying_cache(void **state)
     assert_int_equal(get(sim, 0), 0);
 }
 
+static void a_misread_passes_or_stays_in_the_cache(void **state)
+{
+    struct sim *sim = *state;
+    put(sim, 0, 1);
+    put(sim, 1, 1);
+    barrier(sim);
+    sim_fail(sim, SIM_READ, (struct sim_fault){.after = 1, .misread = SIM_MISREAD_ONCE});
+    assert_int_equal(get(sim, 0), 1);
+    assert_int_equal(get(sim, 0), -1);
+    assert_int_equal(get(sim, 0), 1);
+
+    sim_fail(sim, SIM_READ,
+             (struct sim_fault){.misread = SIM_MISREAD_CACHED, .offset = BLOCK, .length = BLOCK});
+    assert_int_equal(get(sim, 0), 1);
+    assert_int_equal(get(sim, 1), -1);
+    assert_int_equal(get(sim, 1), -1);
+    sim_store(sim)->ops->drop_cache(sim_store(sim));
+    assert_int_equal(get(sim, 1), 1);
+    assert_int_equal(sim_counts(sim).misreads, 1 + 1);
+}
+
 static void *run_barrier(void *sim)
 {
     barrier(sim);
@@ -139,6 +160,7 @@ int main(void)
     const struct CMUnitTest tests[] = {
         TEST(cuts_keep_drop_and_tear_only_what_is_pending),
         TEST(a_failed_barrier_leaves_a_lying_cache),
+        TEST(a_misread_passes_or_stays_in_the_cache),
         TEST(a_barrier_covers_only_earlier_writes),
         TEST(space_runs_out_and_discard_gives_it_back),
         TEST(a_lost_reply_still_moves_the_counter),
