@@ -75,6 +75,7 @@ struct sb_counter {
     char address[SB_COUNTER_ADDRESS_MAX]; /* a spec that finds this very place again */
     bool absent;                          /* the counter `none`: it holds nothing */
     unsigned default_bump;                /* SB_BUMP_WRITE, SB_BUMP_FLUSH or seconds */
+    unsigned patience_ms;                 /* of sb_counter_bump(); 0 in a simulated counter */
     _Atomic int64_t writes_left;          /* before the hardware runs out; -1 if unknown */
 };
 
@@ -100,12 +101,26 @@ sb_counter_opener sb_counter_open;
 /* Checks the form of a spec, and touches nothing. */
 enum sb_status sb_counter_check_spec(const char *spec, struct sb_error *error);
 
+/* What a spec says of its kind, in any letter case. NULL is the default file. */
+bool sb_counter_is_none(const char *spec);
+bool sb_counter_is_hardware(const char *spec); /* a TPM or an RPMB, which many volumes share */
+bool sb_counter_takes_key(const char *spec);   /* it needs a request's device_key */
+bool sb_counter_names_slot(const char *spec);
+bool sb_counter_same_kind(const char *spec, const char *other);
+bool sb_counter_is_remote(const char *spec);        /* opening it would reach for another host */
+const char *sb_counter_file_path(const char *spec); /* NULL unless it names a file */
+
 /*
  * Moves the counter from `from` to `to`, and returns SB_OK only once that is known to be durable.
- * After a failed attempt it reads the counter back and repeats the same bump, a few times.
+ * After a failed attempt it reads the counter back and repeats the same bump: with growing
+ * pauses until its patience is spent, or if it has none, four times at once.
  */
 enum sb_status sb_counter_bump(struct sb_counter *counter, const struct sb_counter_value *from,
                                const struct sb_counter_value *to, struct sb_error *error);
+
+/* One attempt of the same. A bump that is in doubt may be repeated at any later time. */
+enum sb_status sb_counter_bump_once(struct sb_counter *counter, const struct sb_counter_value *from,
+                                    const struct sb_counter_value *to, struct sb_error *error);
 
 static inline void sb_counter_close(struct sb_counter *counter)
 {

@@ -244,22 +244,23 @@ static int make_parents(char *path)
     return rc;
 }
 
-static const char *environment(const char *name)
+/* A relative one is ignored, as the XDG specification demands: it may lie beside the volume. */
+static const char *directory_in(const char *variable)
 {
-    const char *value = secure_getenv(name);
-    return value && *value ? value : NULL;
+    const char *value = secure_getenv(variable);
+    return value && *value == '/' ? value : NULL;
 }
 
 static enum sb_status default_address(char address[static SB_COUNTER_ADDRESS_MAX],
                                       const uint8_t *uuid, struct sb_error *error)
 {
-    const char *base = environment("XDG_STATE_HOME");
+    const char *base = directory_in("XDG_STATE_HOME");
     const char *below = "";
     if (!base && geteuid() == 0)
         base = "/var/lib";
     if (!base) {
         below = "/.local/state";
-        base = environment("HOME");
+        base = directory_in("HOME");
     }
     if (!base) {
         const struct passwd *user = getpwuid(geteuid());
@@ -346,4 +347,5 @@ static enum sb_status file_check(const char *place, struct sb_error *error)
     return SB_OK;
 }
 
-const struct sb_counter_kind sb_file_counter = {PREFIX, file_check, file_open};
+const struct sb_counter_kind sb_file_counter = {
+    .name = "file", .check = file_check, .open = file_open};

@@ -6,8 +6,12 @@
 #include "base/util.h"
 #include "counter/counter.h"
 
+#define SB_SLOT_OPTION ",slot="
+
 struct sb_counter_kind {
-    const char *prefix; /* of its specs; `place` is the rest */
+    const char *name; /* a spec is NAME, or NAME:PLACE */
+    bool hardware;
+    bool takes_key;
     enum sb_status (*check)(const char *place, struct sb_error *error);
     enum sb_status (*open)(struct sb_counter **counter, const char *place,
                            const struct sb_counter_request *request, struct sb_error *error);

@@ -32,7 +32,7 @@ static void none_close(struct sb_counter *counter)
 static enum sb_status none_check(const char *place, struct sb_error *error)
 {
     if (*place)
-        return sb_fail(error, SB_USAGE, "'none%s' is not a counter: did you mean none?", place);
+        return sb_fail(error, SB_USAGE, "'none:%s' is not a counter: did you mean none?", place);
     return SB_OK;
 }
 
@@ -55,4 +55,5 @@ static enum sb_status none_open(struct sb_counter **counter, const char *place,
     return SB_OK;
 }
 
-const struct sb_counter_kind sb_no_counter = {"none", none_check, none_open};
+const struct sb_counter_kind sb_no_counter = {
+    .name = "none", .check = none_check, .open = none_open};

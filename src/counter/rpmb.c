@@ -18,7 +18,6 @@
 #include "counter/rpmb_frames.h"
 
 #define PREFIX "rpmb:"
-#define SLOT_OPTION ",slot="
 
 enum {
     NO_SLOT = -1,
@@ -219,7 +218,7 @@ static enum sb_status enter_slot(struct rpmb_counter *rpmb, int slot, enum sb_co
 {
     char *address = rpmb->counter.address;
     rpmb->place.slot = slot;
-    int length = snprintf(address, SB_COUNTER_ADDRESS_MAX, PREFIX "%s" SLOT_OPTION "%d",
+    int length = snprintf(address, SB_COUNTER_ADDRESS_MAX, PREFIX "%s" SB_SLOT_OPTION "%d",
                           rpmb->place.device, slot);
 
     int rc = length < SB_COUNTER_ADDRESS_MAX ? 0 : -ENAMETOOLONG;
@@ -317,8 +316,8 @@ static enum sb_status parse(struct place *place, const char *text, struct sb_err
     bool valid = text[0] == '/' && length < sizeof(place->device);
 
     *place = (struct place){.slot = NO_SLOT};
-    if (strncmp(rest, SLOT_OPTION, strlen(SLOT_OPTION)) == 0) {
-        rest += strlen(SLOT_OPTION);
+    if (strncmp(rest, SB_SLOT_OPTION, strlen(SB_SLOT_OPTION)) == 0) {
+        rest += strlen(SB_SLOT_OPTION);
         valid = valid && *rest != '\0';
         for (place->slot = 0; *rest >= '0' && *rest <= '9' && place->slot <= MAX_SLOT; rest++)
             place->slot = place->slot * 10 + (*rest - '0');
@@ -391,4 +390,10 @@ static enum sb_status rpmb_check(const char *place, struct sb_error *error)
     return parse(&parsed, place, error);
 }
 
-const struct sb_counter_kind sb_rpmb_counter = {PREFIX, rpmb_check, rpmb_open};
+const struct sb_counter_kind sb_rpmb_counter = {
+    .name = "rpmb",
+    .hardware = true,
+    .takes_key = true,
+    .check = rpmb_check,
+    .open = rpmb_open,
+};

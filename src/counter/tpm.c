@@ -441,8 +441,8 @@ static enum sb_status tpm_open(struct sb_counter **counter, const char *place,
         .device_lock = -1,
     };
     bool by_default = !*place || strcmp(place, "device") == 0 || strcmp(place, DEVICE_TCTI) == 0;
-    snprintf(tpm->counter.address, SB_COUNTER_ADDRESS_MAX, "%s",
-             by_default ? PREFIX DEFAULT_TCTI : request->spec);
+    snprintf(tpm->counter.address, SB_COUNTER_ADDRESS_MAX, PREFIX "%s",
+             by_default ? DEFAULT_TCTI : place);
 
     enum sb_status status = set_up(tpm, request, error);
     if (status == SB_OK)
@@ -469,4 +469,9 @@ static enum sb_status tpm_check(const char *place, struct sb_error *error)
                    place);
 }
 
-const struct sb_counter_kind sb_tpm_counter = {PREFIX, tpm_check, tpm_open};
+const struct sb_counter_kind sb_tpm_counter = {
+    .name = "tpm",
+    .hardware = true,
+    .check = tpm_check,
+    .open = tpm_open,
+};

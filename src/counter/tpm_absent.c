@@ -16,4 +16,9 @@ static enum sb_status tpm_open(struct sb_counter **counter, const char *place,
                    request->spec);
 }
 
-const struct sb_counter_kind sb_tpm_counter = {"tpm:", tpm_check, tpm_open};
+const struct sb_counter_kind sb_tpm_counter = {
+    .name = "tpm",
+    .hardware = true,
+    .check = tpm_check,
+    .open = tpm_open,
+};

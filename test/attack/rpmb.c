@@ -25,6 +25,16 @@ static const char *rpmb_spec(void)
     return host_text("rpmb:%s/node", host_directory());
 }
 
+/* So that a bump which must fail does so at once. */
+static enum sb_status open_impatient(struct sb_counter **counter,
+                                     const struct sb_counter_request *request,
+                                     struct sb_error *error)
+{
+    SB_TRY(sb_counter_open(counter, request, error));
+    (*counter)->patience_ms = 0;
+    return SB_OK;
+}
+
 static int set_up(void **state)
 {
     int rc = victim_enter(state) || host_run("touch node");
@@ -32,7 +42,7 @@ static int set_up(void **state)
     fixture_free(&victim);
     fixture_init(&victim, VICTIM_BYTES);
     victim.format.counter = (struct sb_binding){.spec = rpmb_spec(), .device_key = device_key};
-    victim.format.open_counter = victim.options.open_counter = sb_counter_open;
+    victim.format.open_counter = victim.options.open_counter = open_impatient;
     fixture_format(&victim);
     rewrite(OLD);
     return rc;

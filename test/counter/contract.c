@@ -24,7 +24,8 @@ struct sb_counter_request request_for(enum volume volume, enum sb_counter_mode m
 static struct sb_counter *open_request(struct sb_counter_request request)
 {
     struct sb_counter *counter;
-    sb_counter_open(&counter, &request, &error);
+    if (sb_counter_open(&counter, &request, &error) == SB_OK)
+        counter->patience_ms = 0; /* so that a bump which must fail does so at once */
     return counter;
 }
 
