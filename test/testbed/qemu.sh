@@ -1,7 +1,7 @@
 #!/bin/bash
 # Run a script as root in a QEMU guest (software emulation, Debian kernel). See README.md.
 set -euo pipefail
-usage='qemu.sh [--emmc] [--share DIR] [--timeout SECONDS] [--mem MIB] SCRIPT [ARG...]'
+usage='qemu.sh [--debian 13] [--cpus N] [--emmc] [--tpm] [--share DIR] [--timeout SECONDS] [--mem MIB] SCRIPT [ARG...]'
 # shellcheck source=common.sh
 . "$(dirname "$(realpath "$0")")/common.sh"
 
@@ -10,13 +10,28 @@ unpack() { local deb; for deb in "$1"/*.deb; do dpkg -x "$deb" "$2"; done; }
 
 # Each fetch_NAME function fills the current (empty) directory.
 fetch_kernel() {
-	local package version module
+	local package
 	package=$(apt-cache depends linux-image-amd64 | awk '/Depends: linux-image-/ { print $2 }')
 	[[ $package ]] || die "apt does not know linux-image-amd64; run apt-get update"
-	version=${package#linux-image-}
 	apt-get -qq -o APT::Sandbox::User=root download "$package"
 	unpack . .
 	rm ./*.deb
+	make_bootable
+}
+
+fetch_kernel13() {
+	"$unpack_debs" all amd64 trixie linux-image-amd64
+	mkdir lib
+	mv all/boot .
+	mv all/usr/lib/modules lib/
+	rm -r all
+	make_bootable
+}
+
+# Makes vmlinuz and initrd from the boot and lib/modules in the current directory.
+make_bootable() {
+	local version module name
+	version=$(basename lib/modules/*)
 	depmod -b . "$version"
 	mv "boot/vmlinuz-$version" vmlinuz
 
@@ -26,8 +41,9 @@ fetch_kernel() {
 	modprobe -d "$PWD" -S "$version" --show-depends -a virtio_pci 9pnet_virtio 9p |
 		awk '$1 == "insmod" && !seen[$2]++ { print $2 }' |
 		while read -r module; do
-			cp "$module" initramfs/modules/
-			echo "/modules/${module##*/}"
+			name=$(basename "$module" .xz)
+			xz -dcf "$module" >"initramfs/modules/$name"
+			echo "/modules/$name"
 		done >initramfs/order
 	cat >initramfs/init <<-'END'
 		#!/bin/busybox sh
@@ -48,29 +64,13 @@ fetch_mmc() {
 }
 
 fetch_qemu() {
-	"$here/../../tools/unpack-debs" . amd64 trixie-backports qemu-system-x86 # it emulates RPMB
-}
-
-# Create $cache/NAME once; an interrupted download leaves no half-filled entry.
-cached() {
-	mkdir -p "$cache"
-	(
-		flock 9
-		[[ ! -d $cache/$1 ]] || exit 0
-		echo "${0##*/}: downloading $1 into $cache" >&2
-		trap '(($? == 0)) || unavailable "could not download $1"' EXIT
-		rm -rf "$cache/$1.part"
-		mkdir "$cache/$1.part"
-		cd "$cache/$1.part"
-		"fetch_$1" >&2
-		mv "$cache/$1.part" "$cache/$1"
-	) 9>"$cache/lock"
+	"$unpack_debs" . amd64 trixie-backports qemu-system-x86 # it emulates RPMB
 }
 
 setup "$@"
-need busybox cpio depmod modprobe
-cached kernel
-kernel_root=$cache/kernel mmc_root=''
+need busybox cpio depmod modprobe xz
+cached "kernel$debian"
+kernel_root=$cache/kernel$debian mmc_root=''
 
 if ((emmc)); then
 	cached qemu
@@ -87,10 +87,21 @@ else
 	need qemu-system-x86_64
 	qemu=(qemu-system-x86_64)
 fi
+if ((tpm)); then
+	need swtpm
+	swtpm socket --tpm2 --tpmstate "dir=$run" --ctrl "type=unixio,path=$run/tpm" >&2 &
+	tpm_pid=$!
+	until [[ -S $run/tpm ]]; do
+		kill -0 "$tpm_pid" 2>/dev/null || die "swtpm did not start"
+		sleep 0.1
+	done
+	qemu+=(-chardev "socket,id=tpm,path=$run/tpm" -tpmdev 'emulator,id=tpm,chardev=tpm'
+		-device 'tpm-tis,tpmdev=tpm')
+fi
 declare -p kernel_root mmc_root >>"$ctl/job"
 
 fs=local,security_model=none,multidevs=remap
-boot "${qemu[@]}" -accel tcg -cpu max -m "$mem" -nodefaults -nic none -no-reboot \
+boot "${qemu[@]}" -accel tcg -cpu max -smp "$cpus" -m "$mem" -nodefaults -nic none -no-reboot \
 	-display none -serial stdio -kernel "$kernel_root/vmlinuz" -initrd "$kernel_root/initrd" \
 	-append "console=ttyS0 quiet panic=-1 TB_GUEST=qemu TB_CTL=$ctl" \
 	-virtfs "$fs,mount_tag=root,path=/,readonly=on" \
