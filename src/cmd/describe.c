@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "base/log.h"
+#include "cmd/units.h"
 
 /* Of the UTF-8 character that starts `text`, or 0 if none does. Jansson is the judge. */
 static size_t character_length(const char *text)
@@ -120,10 +121,11 @@ const char *describe_window(char text[static WINDOW_TEXT_BYTES], const struct sb
 enum sb_status find_cipher(const struct sb_cipher **cipher, const char *name,
                            struct sb_error *error)
 {
-    *cipher = sb_cipher_by_name(name);
-    if (*cipher)
-        return SB_OK;
-    sb_fail(error, SB_USAGE, "there is no cipher '%.64s'; sb-ctl cipher list shows them", name);
+    for (unsigned id = 0; (*cipher = sb_cipher_by_id(id)); id++)
+        if (is_word(name, (*cipher)->name))
+            return SB_OK;
+    sb_fail(error, SB_USAGE, "there is no cipher '%.64s'; %ssb-ctl cipher list shows them", name,
+            is_word(name, "aes-xts-plain64") ? "the nearest is aes-256-xts, and " : "");
     return SB_USAGE;
 }
 

@@ -13,8 +13,11 @@
 enum value_type {
     FLAG,
     TEXT,
+    NAMES,
     NUMBER,
     SIZE,
+    SECONDS,
+    MILLISECONDS,
 };
 
 struct option_row {
@@ -23,7 +26,8 @@ struct option_row {
     const char *placeholder;
     const char *help;
     uint64_t min, max;
-    char letter; /* cryptsetup's, where it has one */
+    char letter;       /* cryptsetup's, where it has one */
+    const char *alias; /* likewise */
 };
 
 #define ROW(id, ...) [id] = {.name = __VA_ARGS__}
@@ -34,7 +38,7 @@ static const struct option_row table[OPT_COUNT] = {
     ROW(OPT_KEYFILE_OFFSET, "keyfile-offset", SIZE, "BYTES", "skip this much of the key file", 0,
         INT64_MAX),
     ROW(OPT_KEYFILE_SIZE, "keyfile-size", SIZE, "BYTES", "read exactly this much of the key file",
-        1, KEY_MAX_BYTES),
+        1, KEY_MAX_BYTES, 'l'),
     ROW(OPT_KEY_SLOT, "key-slot", NUMBER, "N", "try only key slot N (0 to 31)", 0, SB_KEY_SLOTS - 1,
         'S'),
     ROW(OPT_TEST_PASSPHRASE, "test-passphrase", FLAG, NULL,
@@ -48,8 +52,8 @@ static const struct option_row table[OPT_COUNT] = {
         "skip this much of the new key file", 0, INT64_MAX),
     ROW(OPT_NEW_KEYFILE_SIZE, "new-keyfile-size", SIZE, "BYTES",
         "read exactly this much of the new key file", 1, KEY_MAX_BYTES),
-    ROW(OPT_ITER_TIME, "iter-time", NUMBER, "MS", "tune Argon2id to take this long (2000)", 1,
-        3600000),
+    ROW(OPT_ITER_TIME, "iter-time", MILLISECONDS, "MS", "tune Argon2id to take this long (2000)", 1,
+        3600000, 'i'),
     ROW(OPT_PBKDF_MEMORY, "pbkdf-memory", NUMBER, "KIB",
         "Argon2id's memory (1 GiB, or half of what is free)", SB_COST_MIN_MEMORY_KIB,
         SB_COST_MAX_MEMORY_KIB),
@@ -62,28 +66,29 @@ static const struct option_row table[OPT_COUNT] = {
     ROW(OPT_TAKE_SLOT, "take-slot", FLAG, NULL, "overwrite the RPMB slot that slot=N names"),
     ROW(OPT_KEEP_OLD, "keep-old", FLAG, NULL,
         "do not retire the old counter: makes a copy independent"),
-    ROW(OPT_BUMP, "bump", TEXT, "WHEN",
+    ROW(OPT_BUMP, "bump", NAMES, "WHEN",
         "move the counter at every write, at every flush, or\n"
-        "within a time: write, flush or SECONDS"),
+        "within a time: write, flush or SECONDS (30s, 5min)"),
     ROW(OPT_SIZE, "size", TEXT, "SIZE", "the size that clients see, such as 64M, 1.5G or 2TiB"),
     ROW(OPT_PREALLOCATE, "preallocate", FLAG, NULL, "allocate all of the file now"),
     ROW(OPT_FROM, "from", TEXT, "SOURCE", "fill it from a raw image, block device or NBD URI"),
-    ROW(OPT_CIPHER, "cipher", TEXT, "NAME[,NAME...]",
-        "the cipher (chacha20), or one for each region;\nsee sb-ctl cipher list"),
-    ROW(OPT_STRATEGY, "strategy", TEXT, "NAME", "forward (the default), selective or mirrored"),
-    ROW(OPT_ALLOW_CIPHER, "allow-cipher", TEXT, "NAME",
+    ROW(OPT_CIPHER, "cipher", NAMES, "NAME[,NAME...]",
+        "the cipher (chacha20), or one for each region;\nsee sb-ctl cipher list", .letter = 'c'),
+    ROW(OPT_STRATEGY, "strategy", NAMES, "NAME", "forward (the default), selective or mirrored"),
+    ROW(OPT_ALLOW_CIPHER, "allow-cipher", NAMES, "NAME",
         "freestyle: leave room to switch to it later"),
     ROW(OPT_FORWARD, "forward", NUMBER, "N",
         "after a cipher switch, also convert the N nuggets\nthat follow each read", 0,
         SB_MAX_FORWARD),
-    ROW(OPT_XTS_ENGINE, "xts-engine", TEXT, "NAME",
+    ROW(OPT_XTS_ENGINE, "xts-engine", NAMES, "NAME",
         "what does aes-256-xts: openssl (the default) or af-alg"),
     ROW(OPT_BENCHMARK, "benchmark", FLAG, NULL, "measure for longer, for steadier figures"),
     ROW(OPT_SOCKET, "socket", TEXT, "PATH", "serve NBD on this Unix socket"),
     ROW(OPT_READ_ONLY, "read-only", FLAG, NULL, "write nothing to the volume or its counter",
-        .letter = 'r'),
+        .letter = 'r', .alias = "readonly"),
     ROW(OPT_VERIFY, "verify", FLAG, NULL, "check all data before serving any"),
-    ROW(OPT_DISCARD, "discard", FLAG, NULL, "give unused space back, which shows what is unused"),
+    ROW(OPT_DISCARD, "discard", FLAG, NULL, "give unused space back, which shows what is unused",
+        .alias = "allow-discards"),
     ROW(OPT_CACHE_SIZE, "cache-size", SIZE, "SIZE", "memory for the Merkle tree's cache", SB_MIB,
         SB_MIN(SIZE_MAX / 2, 1024 * SB_GIB)),
     ROW(OPT_BACKGROUND, "background", FLAG, NULL,
@@ -92,12 +97,16 @@ static const struct option_row table[OPT_COUNT] = {
     ROW(OPT_FILE, "file", TEXT, "FILE", "the header backup"),
     ROW(OPT_FORCE, "force", FLAG, NULL, "go ahead despite a refusal; see each verb's help"),
     ROW(OPT_JSON, "json", FLAG, NULL, "report in JSON"),
-    ROW(OPT_SECTOR_SIZE, "sector-size", NUMBER, "512|4096", "the kernel device's logical sector",
-        512, 4096),
-    ROW(OPT_FENCE, "fence", NUMBER, "SECONDS",
+    ROW(OPT_SECTOR_SIZE, "sector-size", SIZE, "512|4096", "the kernel device's logical sector", 512,
+        4096),
+    ROW(OPT_BATCH_MODE, "batch-mode", FLAG, NULL,
+        "ask for no YES, and for a new passphrase only once", .letter = 'q'),
+    ROW(OPT_VERIFY_PASSPHRASE, "verify-passphrase", FLAG, NULL,
+        "at a terminal, ask for every passphrase twice", .letter = 'y'),
+    ROW(OPT_FENCE, "fence", SECONDS, "SECONDS",
         "after an unclean stop on an NBD store, how long to\nlet old writes drain", 0, 3600),
     ROW(OPT_IF_IDLE, "if-idle", FLAG, NULL, "refuse while a socket client is connected"),
-    ROW(OPT_FROM_FORMAT, "from-format", TEXT, "raw",
+    ROW(OPT_FROM_FORMAT, "from-format", NAMES, "raw",
         "copy SOURCE as it is, whatever it looks like"),
     ROW(OPT_WRITE_ZEROS, "write-zeros", FLAG, NULL,
         "copy zero blocks too, so that the store does not\nshow where they are"),
@@ -127,38 +136,88 @@ bool options_include(const struct option_use *uses, enum option_id id)
     return uses->id == id;
 }
 
-static enum sb_status convert(const struct option_row *row, const char *text, uint64_t *number,
+static enum sb_status convert(enum option_id id, char *text, uint64_t *number,
                               struct sb_error *error)
 {
+    static bool (*const parsers[])(const char *, uint64_t *) = {
+        [NUMBER] = parse_number,
+        [SIZE] = parse_size,
+        [SECONDS] = parse_seconds,
+        [MILLISECONDS] = parse_milliseconds,
+    };
+    const struct option_row *row = &table[id];
     if (row->type == FLAG)
         return SB_OK;
-    if (row->type == TEXT)
+    if (row->type == NAMES)
+        tidy_names(text);
+    if (!parsers[row->type])
         return *text ? SB_OK : sb_fail(error, SB_USAGE, "--%s is empty", row->name);
 
-    bool valid = row->type == SIZE ? parse_size(text, number) : parse_number(text, number);
-    if (valid && *number >= row->min && *number <= row->max)
+    bool valid = parsers[row->type](text, number) && *number >= row->min && *number <= row->max;
+    if (id == OPT_SECTOR_SIZE && !(valid && (*number == row->min || *number == row->max)))
+        return sb_fail(error, SB_USAGE, "--%s takes 512 or 4096, not '%s'", row->name, text);
+    if (valid)
         return SB_OK;
     if (row->type == SIZE)
         return sb_fail(error, SB_USAGE, "--%s takes a size from %s to %s, not '%s'", row->name,
                        SIZE_TEXT(row->min), SIZE_TEXT(row->max), text);
-    return sb_fail(error, SB_USAGE, "--%s takes a number from %" PRIu64 " to %" PRIu64 ", not '%s'",
-                   row->name, row->min, row->max, text);
+    const char *unit = row->type == SECONDS        ? " seconds"
+                       : row->type == MILLISECONDS ? " milliseconds"
+                                                   : "";
+    return sb_fail(error, SB_USAGE,
+                   "--%s takes a number from %" PRIu64 " to %" PRIu64 "%s, not '%s'", row->name,
+                   row->min, row->max, unit, text);
 }
 
-static void describe_to_getopt(struct option *longs, char *shorts, const struct option_use *uses)
+/* "--size 10 G" would otherwise be ten bytes, in a file named G. `next` may be NULL. */
+static enum sb_status check_unit_is_attached(enum option_id id, const char *value, const char *next,
+                                             struct sb_error *error)
 {
+    uint64_t bytes;
+    if ((id != OPT_SIZE && id != OPT_CACHE_SIZE) || !next || size_unit(next) <= 1 ||
+        value[strspn(value, "0123456789.")] != '\0' ||
+        (parse_number(value, &bytes) && bytes >= SB_MIB))
+        return SB_OK;
+    return sb_fail(error, SB_USAGE,
+                   "a space parts '%s' from its unit: write --%s %s%s, or ./%s if that is a file",
+                   value, table[id].name, value, next, next);
+}
+
+/* Whether `word` is or abbreviates one of the first options. No later one then competes for it. */
+static bool means_first_option(const char *word, const struct option_use *uses)
+{
+    if (!word || strncmp(word, "--", 2) != 0)
+        return false;
+    for (enum option_id id = OPT_END + 1; id < OPT_COUNT; id++)
+        if ((id <= OPT_JSON || id >= OPT_HELP) && options_include(uses, id) &&
+            strncmp(word + 2, table[id].name, strcspn(word + 2, "=")) == 0)
+            return true;
+    return false;
+}
+
+static int next_option(int argc, char **argv, const struct option_use *uses)
+{
+    struct option longs[2 * OPT_COUNT] = {0};
     /* Operands come back in order whatever POSIXLY_CORRECT says, and getopt prints nothing. */
-    shorts = stpcpy(shorts, "-:");
+    char shorts[2 * OPT_COUNT + 3] = "-:";
+    struct option *next = longs;
+    char *letter = shorts + strlen(shorts);
+    bool only_first = optind < argc && means_first_option(argv[optind], uses);
+
     for (enum option_id id = OPT_END + 1; id < OPT_COUNT; id++) {
         const struct option_row *row = &table[id];
-        if (!options_include(uses, id))
+        if (!options_include(uses, id) || (only_first && id > OPT_JSON && id < OPT_HELP))
             continue;
-        *longs++ = (struct option){row->name, row->type != FLAG, NULL, GETOPT_FIRST_ID + (int)id};
+        *next++ = (struct option){row->name, row->type != FLAG, NULL, GETOPT_FIRST_ID + (int)id};
+        if (row->alias && !only_first)
+            *next++ =
+                (struct option){row->alias, row->type != FLAG, NULL, GETOPT_FIRST_ID + (int)id};
         if (row->letter)
-            *shorts++ = row->letter;
+            *letter++ = row->letter;
         if (row->letter && row->type != FLAG)
-            *shorts++ = ':';
+            *letter++ = ':';
     }
+    return getopt_long(argc, argv, shorts, longs, NULL);
 }
 
 static enum option_id id_of(int code)
@@ -187,18 +246,17 @@ enum sb_status options_parse(struct arguments *arguments, int argc, char **argv,
                              const struct option_use *uses, const char *command,
                              struct sb_error *error)
 {
-    struct option longs[OPT_COUNT] = {0};
-    char shorts[2 * OPT_COUNT + 3] = "";
-    describe_to_getopt(longs, shorts, uses);
-
     *arguments = (struct arguments){.operands = argv + 1};
-    for (int code; (code = getopt_long(argc, argv, shorts, longs, NULL)) != -1;) {
-        if (code == GETOPT_OPERAND)
+    for (int code; (code = next_option(argc, argv, uses)) != -1;) {
+        enum option_id id = id_of(code);
+        if (code == GETOPT_OPERAND) {
             arguments->operands[arguments->count++] = optarg;
-        else if (id_of(code) != OPT_END)
-            arguments->text[id_of(code)] = optarg ? optarg : "";
-        else
+            continue;
+        }
+        if (id == OPT_END)
             return refuse(code, argv[optind - 1], command, error);
+        arguments->text[id] = optarg ? optarg : "";
+        SB_TRY(check_unit_is_attached(id, arguments->text[id], argv[optind], error));
     }
     while (optind < argc)
         arguments->operands[arguments->count++] = argv[optind++];
@@ -211,7 +269,7 @@ enum sb_status options_parse(struct arguments *arguments, int argc, char **argv,
 
     for (enum option_id id = OPT_END + 1; id < OPT_COUNT; id++)
         if (given(arguments, id))
-            SB_TRY(convert(&table[id], arguments->text[id], &arguments->number[id], error));
+            SB_TRY(convert(id, (char *)arguments->text[id], &arguments->number[id], error));
     return SB_OK;
 }
 
@@ -232,6 +290,8 @@ static void print_option(enum option_id id, const char *help)
         printf("%*s%.*s\n", HELP_COLUMN - column, "", (int)length, line);
         line += length + (line[length] == '\n');
     }
+    if (row->alias)
+        printf("%*s(also --%s)\n", HELP_COLUMN, "", row->alias);
 }
 
 void options_print(const struct option_use *uses)

@@ -46,7 +46,10 @@ enum option_id {
     OPT_FILE,
     OPT_FORCE,
     OPT_JSON,
+    /* New options go below. They leave the abbreviations of those above as they were. */
     OPT_SECTOR_SIZE,
+    OPT_BATCH_MODE,
+    OPT_VERIFY_PASSPHRASE,
     OPT_FENCE,
     OPT_IF_IDLE,
     OPT_FROM_FORMAT,
@@ -67,12 +70,14 @@ struct option_use {
     {                                                                                              \
         option, NULL                                                                               \
     }
-#define KEY_OPTIONS USE(OPT_KEY_FILE), USE(OPT_KEYFILE_OFFSET), USE(OPT_KEYFILE_SIZE)
+#define KEY_OPTIONS                                                                                \
+    USE(OPT_KEY_FILE), USE(OPT_KEYFILE_OFFSET), USE(OPT_KEYFILE_SIZE), USE(OPT_VERIFY_PASSPHRASE), \
+        USE(OPT_BATCH_MODE)
 #define COST_OPTIONS USE(OPT_ITER_TIME), USE(OPT_PBKDF_MEMORY), USE(OPT_PBKDF_ITERATIONS)
 
 struct arguments {
     const char *text[OPT_COUNT]; /* NULL if not given; "" for an option that takes no value */
-    uint64_t number[OPT_COUNT];  /* of an option that takes one number or size; else 0 */
+    uint64_t number[OPT_COUNT];  /* of an option that takes one number, size or time; else 0 */
     char **operands;
     int count;
 };

@@ -6,13 +6,13 @@
 #include <spawn.h>
 #include <stdio.h>
 #include <string.h>
-#include <strings.h>
 #include <sys/wait.h>
 #include <termios.h>
 #include <unistd.h>
 
 #include "base/text.h"
 #include "cmd/key.h"
+#include "cmd/units.h"
 
 /* The terminal driver silently drops whatever a line has beyond this. */
 enum {
@@ -21,6 +21,7 @@ enum {
 
 static const int caught[] = {SIGINT, SIGTERM, SIGHUP, SIGQUIT, SIGTSTP};
 static struct termios with_echo, without_echo;
+static bool yes_is_assumed;
 
 bool prompt_is_interactive(void)
 {
@@ -137,8 +138,15 @@ enum sb_status prompt_systemd(struct secret *answer, const char *question, const
     return SB_OK;
 }
 
+void prompt_assume_yes(void)
+{
+    yes_is_assumed = true;
+}
+
 enum sb_status prompt_confirm(struct sb_error *error, const char *format, ...)
 {
+    if (yes_is_assumed)
+        return SB_OK;
     char warning[1024];
     va_list arguments;
     va_start(arguments, format);
@@ -150,9 +158,11 @@ enum sb_status prompt_confirm(struct sb_error *error, const char *format, ...)
     }
 
     AUTO_SECRET answer = {0};
-    if (secret_read(&answer, STDIN_FILENO, TERMINAL_LINE_BYTES, SECRET_TO_NEWLINE) == 0 &&
-        answer.length == 3 && strncasecmp((const char *)answer.bytes, "yes", 3) == 0)
-        return SB_OK;
+    if (secret_read(&answer, STDIN_FILENO, TERMINAL_LINE_BYTES, SECRET_TO_NEWLINE) == 0) {
+        answer.bytes[answer.length] = '\0';
+        if (is_word((const char *)answer.bytes, "yes"))
+            return SB_OK;
+    }
     if (prompt_is_interactive())
         return sb_fail(error, SB_USAGE, "not confirmed; nothing was changed");
     return sb_fail(error, SB_USAGE, "%s; to go on, answer YES or use --force", warning);

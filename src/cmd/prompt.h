@@ -18,6 +18,9 @@ enum sb_status prompt_secret(struct secret *answer, const char *question, struct
 enum sb_status prompt_systemd(struct secret *answer, const char *question, const char *id,
                               struct sb_error *error);
 
+/* Makes every later prompt_confirm() succeed unasked. */
+void prompt_assume_yes(void);
+
 /* Warns, and fails unless the next line of standard input is "yes". */
 enum sb_status prompt_confirm(struct sb_error *error, const char *format, ...)
     __attribute__((format(printf, 2, 3)));

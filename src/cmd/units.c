@@ -5,6 +5,8 @@
 #include <string.h>
 #include <strings.h>
 
+#include "base/util.h"
+
 static const char prefixes[] = "KMGTPE";
 static const char digits[] = "0123456789";
 
@@ -18,38 +20,113 @@ static bool parse_digits(const char *text, size_t length, uint64_t *number)
     return length > 0;
 }
 
-bool parse_number(const char *text, uint64_t *number)
+static const char *after_spaces(const char *text)
 {
-    size_t length = strspn(text, digits);
-    return text[length] == '\0' && parse_digits(text, length, number);
+    while (isspace((unsigned char)*text))
+        text++;
+    return text;
 }
 
-/* 0 if `text` is no unit. */
-static uint64_t parse_unit(const char *text)
+bool is_word(const char *text, const char *word)
 {
-    if (*text == '\0' || strcasecmp(text, "B") == 0)
+    text = after_spaces(text);
+    return strncasecmp(text, word, strlen(word)) == 0 && !*after_spaces(text + strlen(word));
+}
+
+char *tidy_names(char *text)
+{
+    char *out = text;
+    for (const char *in = text; *in; in++) {
+        const char *next = after_spaces(in);
+        bool at_edge = out == text || out[-1] == ',' || *next == ',' || *next == '\0';
+        if (next == in || !at_edge)
+            *out++ = (char)tolower((unsigned char)*in);
+    }
+    *out = '\0';
+    return text;
+}
+
+bool parse_number(const char *text, uint64_t *number)
+{
+    text = after_spaces(text);
+    size_t length = strspn(text, digits);
+    return is_word(text + length, "") && parse_digits(text, length, number);
+}
+
+uint64_t size_unit(const char *text)
+{
+    if (is_word(text, "") || is_word(text, "B"))
         return 1;
-    text += *text == ' ';
-    const char *prefix = *text ? strchr(prefixes, toupper((unsigned char)*text)) : NULL;
-    if (!prefix || (text[1] && strcasecmp(text + 1, "iB") && strcasecmp(text + 1, "B")))
+    text = after_spaces(text);
+    const char *prefix = strchr(prefixes, toupper((unsigned char)*text++));
+    if (!prefix || !(is_word(text, "") || is_word(text, "iB") || is_word(text, "B")))
         return 0;
     return UINT64_C(1024) << (10 * (prefix - prefixes));
 }
 
-bool parse_size(const char *text, uint64_t *bytes)
+/* Where the unit starts. */
+static const char *after_number(const char *text)
 {
+    text = after_spaces(text);
+    text += strspn(text, digits);
+    return *text == '.' ? text + 1 + strspn(text + 1, digits) : text;
+}
+
+/* The number that starts `text`, times `unit`, rounded up. A unit of 1 has no fractions. */
+static bool parse_multiple(const char *text, uint64_t unit, uint64_t *product)
+{
+    text = after_spaces(text);
     size_t whole = strspn(text, digits);
     const char *fraction = text + whole + (text[whole] == '.');
     size_t places = strspn(fraction, digits);
-    uint64_t unit = parse_unit(fraction + places);
-    if (unit == 0 || (text[whole] == '.' && (places == 0 || unit == 1)))
+    if (unit == 0 || whole + places == 0 || (text[whole] == '.' && (places == 0 || unit == 1)))
         return false;
 
     uint64_t part = 0;
     while (places > 0)
         part = (part + (uint64_t)(fraction[--places] - '0') * unit + 9) / 10;
-    return parse_digits(text, whole, bytes) && !__builtin_mul_overflow(*bytes, unit, bytes) &&
-           !__builtin_add_overflow(*bytes, part, bytes);
+    *product = 0;
+    return (whole == 0 || parse_digits(text, whole, product)) &&
+           !__builtin_mul_overflow(*product, unit, product) &&
+           !__builtin_add_overflow(*product, part, product);
+}
+
+bool parse_size(const char *text, uint64_t *bytes)
+{
+    return parse_multiple(text, size_unit(after_number(text)), bytes);
+}
+
+/* In milliseconds; 0 if `text` is no unit. */
+static uint64_t time_unit(const char *text, uint64_t implied)
+{
+    static const struct {
+        uint64_t milliseconds;
+        const char *names[6];
+    } units[] = {
+        {1, {"ms", "msec"}},
+        {1000, {"s", "sec", "secs", "second", "seconds"}},
+        {60000, {"m", "min", "mins", "minute", "minutes"}},
+        {3600000, {"h", "hr", "hour", "hours"}},
+        {86400000, {"d", "day", "days"}},
+    };
+    for (size_t i = 0; i < SB_COUNT_OF(units); i++)
+        for (const char *const *name = units[i].names; *name; name++)
+            if (is_word(text, *name))
+                return units[i].milliseconds;
+    return is_word(text, "") ? implied : 0;
+}
+
+bool parse_milliseconds(const char *text, uint64_t *milliseconds)
+{
+    return parse_multiple(text, time_unit(after_number(text), 1), milliseconds);
+}
+
+bool parse_seconds(const char *text, uint64_t *seconds)
+{
+    uint64_t milliseconds = 0;
+    bool valid = parse_multiple(text, time_unit(after_number(text), 1000), &milliseconds);
+    *seconds = milliseconds / 1000;
+    return valid && milliseconds % 1000 == 0;
 }
 
 char *size_text(char text[static SIZE_TEXT_BYTES], uint64_t bytes)

@@ -1,14 +1,26 @@
-/* Numbers and sizes as people write them. */
+/* Names, numbers, sizes and times as people write them: in either case, and with stray spaces. */
 #pragma once
 
 #include <stdbool.h>
 #include <stdint.h>
 
+bool is_word(const char *text, const char *word);
+
+/* Puts a name, or a list with commas, in lower case with no space around a name. Returns `text`. */
+char *tidy_names(char *text);
+
 /* Decimal digits, and nothing else. */
 bool parse_number(const char *text, uint64_t *number);
 
-/* 4096, 64M, 1.5G or 2TiB, in either case, in powers of 1024. A part of a byte is rounded up. */
+/* 4096, 64M, .5G or 2TiB, in powers of 1024. A part of a byte is rounded up. */
 bool parse_size(const char *text, uint64_t *bytes);
+
+/* The bytes in "G", "MiB" or the like; 0 if `text` is no unit. */
+uint64_t size_unit(const char *text);
+
+/* 30, 500ms, 30s, 1.5min or 2h. A bare number has the result's unit. Seconds must be whole. */
+bool parse_milliseconds(const char *text, uint64_t *milliseconds);
+bool parse_seconds(const char *text, uint64_t *seconds);
 
 enum {
     SIZE_TEXT_BYTES = 24

@@ -7,9 +7,19 @@ struct aes {
     bool sealing;
 };
 
+static enum sb_status check_ctr(struct sb_error *error)
+{
+    return sb_evp_check("AES-256-CTR", error);
+}
+
 static bool start_ctr(void *state)
 {
     return sb_evp_start(&((struct aes *)state)->context, "AES-256-CTR");
+}
+
+static enum sb_status check_gcm(struct sb_error *error)
+{
+    return sb_evp_check("AES-256-GCM", error);
 }
 
 static bool start_gcm(void *state)
@@ -68,6 +78,7 @@ static int crypt_gcm(void *state, const struct sb_flake *flake)
 
 const struct sb_cipher_ops sb_ctr_ops = {
     .state_size = sizeof(struct aes),
+    .check = check_ctr,
     .start = start_ctr,
     .stop = stop,
     .forget = forget,
@@ -78,6 +89,7 @@ const struct sb_cipher_ops sb_ctr_ops = {
 const struct sb_cipher_ops sb_gcm_ops = {
     .construction = SB_OWN_TAG,
     .state_size = sizeof(struct aes),
+    .check = check_gcm,
     .start = start_gcm,
     .stop = stop,
     .forget = forget,

@@ -79,6 +79,11 @@ struct chacha20 {
     struct chacha own;
 };
 
+static enum sb_status check20(struct sb_error *error)
+{
+    return sb_evp_check("ChaCha20", error);
+}
+
 static bool start20(void *state)
 {
     return sb_evp_start(&((struct chacha20 *)state)->context, "ChaCha20");
@@ -117,6 +122,7 @@ static int crypt20(void *state, const struct sb_flake *flake)
 const struct sb_cipher_ops sb_chacha20_ops = {
     .construction = SB_RFC_8439,
     .state_size = sizeof(struct chacha20),
+    .check = check20,
     .start = start20,
     .stop = stop20,
     .forget = forget20,

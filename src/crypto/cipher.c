@@ -1,7 +1,7 @@
 /* The table of ciphers. */
 #include "crypto/cipher.h"
 
-#include <string.h>
+#include <strings.h>
 
 #include "crypto/ops.h"
 
@@ -35,7 +35,7 @@ const struct sb_cipher *sb_cipher_by_id(unsigned id)
 const struct sb_cipher *sb_cipher_by_name(const char *name)
 {
     for (unsigned id = 0; id < SB_CIPHER_COUNT; id++) {
-        if (strcmp(ciphers[id].name, name) == 0)
+        if (strcasecmp(ciphers[id].name, name) == 0)
             return &ciphers[id];
     }
     return NULL;

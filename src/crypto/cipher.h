@@ -48,7 +48,7 @@ struct sb_cipher {
     const struct sb_cipher_ops *ops;
 };
 
-/* NULL if there is no such cipher. */
+/* NULL if there is no such cipher. A name may be in either case. */
 const struct sb_cipher *sb_cipher_by_id(unsigned id);
 const struct sb_cipher *sb_cipher_by_name(const char *name);
 
@@ -63,8 +63,11 @@ const struct sb_cipher *sb_cipher_by_name(const char *name);
  */
 struct sb_engine;
 
-struct sb_engine *sb_engine_new(void); /* NULL if memory is short */
+struct sb_engine *sb_engine_new(void); /* NULL on failure */
 void sb_engine_free(struct sb_engine *engine);
+
+/* Names what OpenSSL or the kernel withholds from an engine. If nothing, only memory can lack. */
+enum sb_status sb_engine_check(struct sb_error *error);
 
 /* Wipes all that the engine remembers of past keys. */
 void sb_engine_forget(struct sb_engine *engine);

@@ -57,6 +57,14 @@ struct sb_engine *sb_engine_new(void)
     return NULL;
 }
 
+enum sb_status sb_engine_check(struct sb_error *error)
+{
+    for (unsigned id = 0; id < SB_CIPHER_COUNT; id++)
+        if (ops_of(id)->check)
+            SB_TRY(ops_of(id)->check(error));
+    return sb_tagger_check(error);
+}
+
 void sb_engine_free(struct sb_engine *engine)
 {
     if (!engine)

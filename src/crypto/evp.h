@@ -6,6 +6,22 @@
 
 #include "crypto/ops.h"
 
+static inline enum sb_status sb_evp_missing(const char *name, struct sb_error *error)
+{
+    return sb_fail(error, SB_IO,
+                   "OpenSSL does not offer %s: its configuration (openssl.cnf, or OPENSSL_CONF) "
+                   "must allow the default provider, which FIPS mode does not",
+                   name);
+}
+
+static inline enum sb_status sb_evp_check(const char *name, struct sb_error *error)
+{
+    EVP_CIPHER *cipher = EVP_CIPHER_fetch(NULL, name, NULL);
+    enum sb_status status = cipher ? SB_OK : sb_evp_missing(name, error);
+    EVP_CIPHER_free(cipher);
+    return status;
+}
+
 /* The caller frees `*context`, whatever the result. */
 static inline bool sb_evp_start(EVP_CIPHER_CTX **context, const char *name)
 {

@@ -28,7 +28,8 @@ struct sb_cipher_ops {
     enum sb_construction construction;
     size_t state_size;
 
-    /* These three may be NULL. stop() is called even if start() failed or was never reached. */
+    /* These four may be NULL. stop() is called even if start() failed or was never reached. */
+    enum sb_status (*check)(struct sb_error *error); /* that the system has what start() needs */
     bool (*start)(void *state);
     void (*stop)(void *state);
     void (*forget)(void *state); /* if NULL, the whole state is wiped */

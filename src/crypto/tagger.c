@@ -5,6 +5,15 @@
 
 #include "base/bytes.h"
 #include "crypto/chacha.h"
+#include "crypto/evp.h"
+
+enum sb_status sb_tagger_check(struct sb_error *error)
+{
+    EVP_MAC *mac = EVP_MAC_fetch(NULL, "POLY1305", NULL);
+    enum sb_status status = mac ? SB_OK : sb_evp_missing("Poly1305", error);
+    EVP_MAC_free(mac);
+    return status;
+}
 
 bool sb_tagger_start(struct sb_tagger *tagger)
 {

@@ -22,3 +22,6 @@ void sb_tagger_forget(struct sb_tagger *tagger);
 int sb_tagger_next(struct sb_tagger *tagger, const struct sb_run *run, unsigned i,
                    uint8_t tag[static SB_TAG_BYTES], const uint8_t *ciphertext,
                    const uint8_t *extra);
+
+/* That OpenSSL has what sb_tagger_start() needs. */
+enum sb_status sb_tagger_check(struct sb_error *error);

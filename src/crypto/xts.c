@@ -21,22 +21,34 @@ struct xts {
     struct sb_ecb ecb;
 };
 
+static enum sb_status probe_kernel(struct sb_error *error)
+{
+    struct sb_ecb ecb;
+    int result = sb_ecb_open(&ecb);
+    if (result < 0)
+        return sb_fail_errno(error, result,
+                             "the kernel refuses ecb(aes) through AF_ALG (use the XTS engine "
+                             "openssl; af-alg needs the module algif_skcipher and, from Linux 7.3, "
+                             "CAP_SYS_ADMIN or the sysctl crypto.af_alg_restrict=0)");
+    sb_ecb_close(&ecb);
+    return SB_OK;
+}
+
 enum sb_status sb_engine_choose_xts(const char *name, struct sb_error *error)
 {
     bool kernel = strcmp(name, "af-alg") == 0;
     if (!kernel && strcmp(name, "openssl") != 0)
         return sb_fail(error, SB_USAGE, "there is no XTS engine '%s'; use openssl or af-alg", name);
-    if (kernel) {
-        struct sb_ecb ecb;
-        int result = sb_ecb_open(&ecb);
-        if (result < 0)
-            return sb_fail_errno(error, result,
-                                 "cannot use the kernel's ecb(aes) (try 'modprobe algif_skcipher', "
-                                 "or the XTS engine openssl)");
-        sb_ecb_close(&ecb);
-    }
+    if (kernel)
+        SB_TRY(probe_kernel(error));
     kernel_chosen = kernel;
     return SB_OK;
+}
+
+static enum sb_status check(struct sb_error *error)
+{
+    SB_TRY(sb_evp_check(kernel_chosen ? "AES-256-ECB" : "AES-256-XTS", error));
+    return kernel_chosen ? probe_kernel(error) : SB_OK;
 }
 
 static bool start(void *state)
@@ -111,6 +123,7 @@ static int crypt_flake(void *state, const struct sb_flake *flake)
 
 const struct sb_cipher_ops sb_xts_ops = {
     .state_size = sizeof(struct xts),
+    .check = check,
     .start = start,
     .stop = stop,
     .forget = forget,

@@ -88,9 +88,10 @@ def test_wrong_arguments_exit_1_with_one_line_and_change_nothing(box, command, c
 def test_sizes(box):
     for text, size in [("64M", 64 * MIB), ("1.5g", 3 * GIB // 2), ("2TiB", 2048 * GIB),
                        ("100mib", 100 * MIB), ("3 GB", 3 * GIB), ("1048576", MIB), ("1", 4 * KIB),
-                       ("0.001G", 263 * 4 * KIB), ("8192B", 8 * KIB)]:
+                       ("0.001G", 263 * 4 * KIB), ("8192B", 8 * KIB), (".5G", GIB // 2),
+                       (" 1  g\r\n", GIB)]:
         assert box.format("--force", "--size", text).report("dump")["size"] == size, text
-    for text in ["0", "-1", "+1G", "1.5", "G", "1.G", "1e9", "0x10", "1Gi", "1GiBs", "12Q", " 1G",
+    for text in ["0", "-1", "+1G", "1.5", "G", "1.G", "1e9", "0x10", "1Gi", "1GiBs", "12Q", "1 0G", ".", ".G",
                  "99999999999999999999", "16E"]:
         assert "not a size" in error_of(box.init("--size", text, "bad", status=1)), text
 

@@ -45,6 +45,7 @@ enum sb_status run_cipher_list(struct target *target, struct sb_error *error)
     const struct arguments *arguments = target->arguments;
     if (given(arguments, OPT_XTS_ENGINE))
         SB_TRY(sb_engine_choose_xts(arguments->text[OPT_XTS_ENGINE], error));
+    SB_TRY(sb_engine_check(error));
 
     AUTO_JSON *list = json_pack("{s[]}", "ciphers");
     for (unsigned id = 0; id < SB_CIPHER_COUNT; id++) {

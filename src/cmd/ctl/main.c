@@ -4,6 +4,8 @@
 
 #include "cmd/ctl/verbs.h"
 #include "cmd/program.h"
+#include "cmd/prompt.h"
+#include "cmd/units.h"
 
 struct verb {
     const char *name;
@@ -88,7 +90,7 @@ static bool explain_all(const struct arguments *arguments, const struct option_u
         for (size_t i = 0; i < SB_COUNT_OF(verbs); i++)
             printf("  %-16s %s\n", verbs[i].name, verbs[i].summary);
     }
-    return program_explain(arguments, "\nsb-ctl VERB --help lists the options of one verb.", all);
+    return program_explain(arguments, "\nsb-ctl help VERB lists the options of one verb.", all);
 }
 
 static bool explain_verb(const struct arguments *arguments, const struct verb *verb)
@@ -103,9 +105,9 @@ static bool explain_verb(const struct arguments *arguments, const struct verb *v
 static const char *after_word(const struct verb *verb, const char *word)
 {
     size_t length = strcspn(verb->name, " ");
-    if (strlen(word) != length || strncmp(verb->name, word, length) != 0)
-        return NULL;
-    return verb->name + length + (verb->name[length] == ' ');
+    char first[16];
+    snprintf(first, sizeof(first), "%.*s", (int)length, verb->name);
+    return is_word(word, first) ? verb->name + length + (verb->name[length] == ' ') : NULL;
 }
 
 /* Takes the verb's words off the operands. */
@@ -115,7 +117,7 @@ static const struct verb *take_verb(struct arguments *arguments)
         const char *second = after_word(&verbs[i], arguments->operands[0]);
         int words = second && *second ? 2 : 1;
         if (!second || arguments->count < words ||
-            (words == 2 && strcmp(second, arguments->operands[1]) != 0))
+            (words == 2 && !is_word(arguments->operands[1], second)))
             continue;
         arguments->operands += words;
         arguments->count -= words;
@@ -166,6 +168,14 @@ static enum sb_status run(int argc, char **argv, struct sb_error *error)
     struct arguments arguments;
     list_all_options(all);
     SB_TRY(options_parse(&arguments, argc, argv, all, "sb-ctl", error));
+
+    if (arguments.count > 0 && is_word(arguments.operands[0], "help")) {
+        arguments.text[OPT_HELP] = "";
+        arguments.operands++;
+        arguments.count--;
+    }
+    if (given(&arguments, OPT_BATCH_MODE))
+        prompt_assume_yes();
 
     const struct verb *verb = take_verb(&arguments);
     if (verb ? explain_verb(&arguments, verb) : explain_all(&arguments, all))
