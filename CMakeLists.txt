@@ -2,7 +2,13 @@ cmake_minimum_required(VERSION 3.18)
 project(strongbox VERSION 1.0.0 LANGUAGES C
         DESCRIPTION "Authenticated, rollback-proof disk encryption over NBD")
 
-include(CTest)
+# Inside another project, by FetchContent or add_subdirectory, leave that project's choices alone.
+string(COMPARE EQUAL "${CMAKE_SOURCE_DIR}" "${PROJECT_SOURCE_DIR}" top_level)
+if(top_level)
+  include(CTest)
+else()
+  set(BUILD_TESTING OFF)
+endif()
 include(GNUInstallDirs)
 
 option(SB_TPM "Support the tpm: counter (needs tpm2-tss)" ON)
@@ -10,8 +16,10 @@ option(SB_WERROR "Treat compiler warnings as errors" OFF)
 option(SB_FUZZ "Build the libFuzzer targets (needs Clang)" OFF)
 set(SB_SANITIZE "" CACHE STRING "Sanitizers, such as address,undefined or thread")
 
-if(NOT CMAKE_BUILD_TYPE)
+if(NOT CMAKE_BUILD_TYPE AND top_level)
   set(CMAKE_BUILD_TYPE RelWithDebInfo CACHE STRING "" FORCE)
+elseif(NOT CMAKE_BUILD_TYPE)
+  add_compile_options($<$<CONFIG:>:-O2>)
 endif()
 # Assertions guard the rules that keep data safe, so they stay on in every build.
 foreach(type RELEASE RELWITHDEBINFO MINSIZEREL)
@@ -42,6 +50,8 @@ endif()
 
 include(vendor/dependencies.cmake)
 add_subdirectory(src)
+target_include_directories(strongbox INTERFACE ${PROJECT_SOURCE_DIR}/include)
+add_library(strongbox::strongbox ALIAS strongbox)
 add_subdirectory(tools/packaging)
 if(BUILD_TESTING)
   add_subdirectory(test)

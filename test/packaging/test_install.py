@@ -86,6 +86,27 @@ def test_the_example_shares_volumes_with_the_commands(prefix, box):
     assert box.run("./library", volume.path, input=key).stdout == "run 42\n"
 
 
+def test_another_cmake_project_builds_it_as_a_part(box):
+    (box.dir / "CMakeLists.txt").write_text(f"""
+        cmake_minimum_required(VERSION 3.18)
+        project(other C)
+        include(CTest)
+        include(FetchContent)
+        FetchContent_Declare(strongbox SOURCE_DIR "{ROOT}")
+        FetchContent_MakeAvailable(strongbox)
+        add_executable(library "{ROOT}/docs/examples/library.c")
+        target_link_libraries(library strongbox::strongbox)
+        """)
+    box.run("cmake", "-S", ".", "-B", "build", "-G", "Ninja")
+    cache = (box.dir / "build/CMakeCache.txt").read_text()
+    assert "CMAKE_BUILD_TYPE:STRING=\n" in cache and "cmocka" not in cache
+    assert not (box.dir / "build/CPackConfig.cmake").exists()
+
+    box.run("cmake", "-DCMAKE_BUILD_TYPE=Debug", "build")  # the quickest to compile
+    run("cmake", "--build", box.dir / "build", "--target", "library")
+    assert box.run("build/library", "new.sb", input="k" * 32).stdout == "run 1\n"
+
+
 def test_an_example_script_runs_where_it_is_installed(prefix, box):
     result = box.run(prefix / "share/doc/strongbox/examples/panic.sh", env={"MIB": "1"})
     assert "all that is left" in result.stdout

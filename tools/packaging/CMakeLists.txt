@@ -19,6 +19,9 @@ configure_file(strongbox.pc.in strongbox.pc @ONLY)
 install(FILES ${CMAKE_CURRENT_BINARY_DIR}/strongbox.pc
         DESTINATION ${CMAKE_INSTALL_LIBDIR}/pkgconfig)
 
+if(NOT top_level)
+  return()
+endif()
 set(CPACK_GENERATOR DEB)
 set(CPACK_STRIP_FILES ON)
 set(CPACK_PACKAGE_CONTACT "The StrongBox project" CACHE STRING "The .deb's Maintainer field")
