@@ -12,12 +12,14 @@
 #include "volume/admin.h"
 
 enum {
-    BLOCK_BYTES = 4096,
-    END_BYTES = 5 << 20, /* every signature that libblkid knows lies this near to an end */
+    BLOCK_BYTES = 4096
 };
 
 static void remember(struct sb_signatures *signatures, uint64_t offset, size_t length)
 {
+    for (unsigned i = 0; i < signatures->count; i++)
+        if (signatures->magics[i].offset == offset && signatures->magics[i].length >= length)
+            return;
     if (signatures->count == SB_MAX_SIGNATURES)
         return;
     signatures->magics[signatures->count].offset = offset;
@@ -45,12 +47,13 @@ static int find_own(struct sb_signatures *signatures, struct sb_store *store)
 /* libblkid reads only descriptors, so it is given a sparse file with the two ends of the store. */
 static int copy_ends(int fd, struct sb_store *store)
 {
-    uint64_t size = store->size / BLOCK_BYTES * BLOCK_BYTES;
-    size_t length = (size_t)SB_MIN(size, (uint64_t)END_BYTES);
-    SB_AUTO_FREE void *buffer = malloc(END_BYTES);
+    uint64_t blocks = sb_div_up(store->size, BLOCK_BYTES) * BLOCK_BYTES;
+    uint64_t reach = SB_MIN(blocks, (uint64_t)SB_SIGNATURE_REACH);
+    SB_AUTO_FREE void *buffer = malloc(SB_SIGNATURE_REACH);
     int rc = buffer && ftruncate(fd, (off_t)store->size) == 0 ? 0 : -errno;
-    const uint64_t offsets[] = {0, size - length};
-    for (size_t i = 0; i < SB_COUNT_OF(offsets) && length > 0 && rc == 0; i++) {
+    const uint64_t offsets[] = {0, blocks - reach};
+    for (size_t i = 0; i < SB_COUNT_OF(offsets) && rc == 0; i++) {
+        size_t length = (size_t)SB_MIN(reach, store->size - offsets[i]);
         rc = sb_store_read(store, buffer, length, offsets[i]);
         if (rc == 0)
             rc = sb_pwrite_all(fd, buffer, length, offsets[i]);
@@ -82,12 +85,13 @@ static void note_match(struct sb_signatures *signatures, blkid_probe probe)
         remember(signatures, strtoull(where, NULL, 10), length);
 }
 
-static int find_others(struct sb_signatures *signatures, int fd)
+static int find_others(struct sb_signatures *signatures, int fd, unsigned sector)
 {
     blkid_probe probe = blkid_new_probe();
     if (!probe)
         return -ENOMEM;
     int outcome = blkid_probe_set_device(probe, fd, 0, 0);
+    blkid_probe_set_sectorsize(probe, sector);
     blkid_probe_enable_superblocks(probe, 1);
     blkid_probe_set_superblocks_flags(probe, BLKID_SUBLKS_TYPE | BLKID_SUBLKS_USAGE |
                                                  BLKID_SUBLKS_MAGIC | BLKID_SUBLKS_BADCSUM);
@@ -119,17 +123,21 @@ enum sb_status sb_signatures_find(struct sb_signatures *signatures, struct sb_st
     int rc = fd < 0 ? -errno : remote ? copy_ends(fd, store) : 0;
     if (rc == 0)
         rc = find_own(signatures, store);
-    if (rc == 0)
-        rc = find_others(signatures, fd);
+    /* Where a GPT lies depends on the sector that it was made for, which need not be today's. */
+    static const unsigned sectors[] = {512, 4096};
+    for (size_t i = 0; i < SB_COUNT_OF(sectors) && rc == 0; i++)
+        rc = find_others(signatures, fd, sectors[i]);
     return rc ? sb_fail_errno(error, rc, "cannot see what %s holds", store->name) : SB_OK;
 }
 
+/* The last block may be a partial one, and that is where a backup GPT lies. */
 static int wipe(struct sb_store *store, uint64_t offset, size_t length)
 {
     int rc = 0;
-    const uint64_t end = SB_MIN(offset + length, store->size / BLOCK_BYTES * BLOCK_BYTES);
+    const uint64_t end = SB_MIN(offset + length, store->size);
     for (uint64_t at = offset / BLOCK_BYTES * BLOCK_BYTES; at < end && rc == 0; at += BLOCK_BYTES)
-        rc = sb_store_write(store, (uint8_t[BLOCK_BYTES]){0}, BLOCK_BYTES, at);
+        rc = sb_store_write(store, (uint8_t[BLOCK_BYTES]){0},
+                            (size_t)SB_MIN(store->size - at, (uint64_t)BLOCK_BYTES), at);
     return rc;
 }
 

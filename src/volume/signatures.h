@@ -6,7 +6,8 @@
 #include "store/store.h"
 
 enum {
-    SB_MAX_SIGNATURES = 64
+    SB_MAX_SIGNATURES = 64,
+    SB_SIGNATURE_REACH = 5 << 20, /* every one that libblkid knows lies this near to an end */
 };
 
 struct sb_signatures {
