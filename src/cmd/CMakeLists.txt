@@ -2,8 +2,9 @@ add_library(sb_cmd STATIC control.c describe.c key.c link.c options.c paths.c pr
                           prompt.c secret.c units.c)
 target_link_libraries(sb_cmd PUBLIC sb_volume PkgConfig::jansson)
 
-add_executable(sb-init init/fill.c init/layout.c init/main.c init/source.c)
-target_link_libraries(sb-init PRIVATE sb_cmd PkgConfig::nbd)
+add_executable(sb-init init/container.c init/fill.c init/layout.c init/main.c init/sample.c
+                       init/sector.c init/source.c)
+target_link_libraries(sb-init PRIVATE sb_cmd PkgConfig::blkid PkgConfig::nbd)
 
 # All but main() is in a library, for the tests of the control socket.
 add_library(sb_cmd_daemon STATIC daemon/answer.c daemon/entries.c daemon/exports.c daemon/filter.c

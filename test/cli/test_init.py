@@ -3,24 +3,17 @@
 import os
 import signal
 import subprocess
+import sys
 
 import pytest
 
 from harness import CHEAP, GIB, KIB, MIB, PATIENCE, Volume, allocated, overwrite, wait_for
+from .disks import make_luks, sparse, write_gpt, write_mbr
 from .support import FRESH, NAMESPACE, Server, error_of, needs_namespaces, needs_root, noise
 
 
 def counters(box):
     return list(box.state.glob("strongbox/*"))
-
-
-def sparse(box, name, size, *pieces):
-    path = box.dir / name
-    path.touch()
-    os.truncate(path, size)
-    for offset, data in pieces:
-        overwrite(path, offset, data)
-    return path
 
 
 def test_a_new_file_is_sparse_and_private_and_has_a_counter(box):
@@ -46,19 +39,12 @@ def test_without_a_size_it_fills_the_backing(box):
     assert volume.path.stat().st_size == 100 * MIB + 123
 
 
-def make_partition_table(box, path):
-    entry = bytes([0, 0, 2, 0, 0x83, 0, 2, 0]) + (2048).to_bytes(4, "little") * 2
-    overwrite(path, 446, entry.ljust(64, b"\0") + b"\x55\xaa")
-
-
 CONTENTS = {
     "ext4": lambda box, path: box.run("mkfs.ext4", "-q", path),
     "f2fs": lambda box, path: box.run("mkfs.f2fs", "-q", path),
     "swap": lambda box, path: box.run("mkswap", path),
-    "dos": make_partition_table,
-    "crypto_LUKS": lambda box, path: box.run(
-        "cryptsetup", "luksFormat", "-q", "--disable-locks", "--key-file", "key", "--pbkdf",
-        "pbkdf2", "--pbkdf-force-iterations", "1000", "--luks2-keyslots-size", "1M", path),
+    "dos": lambda box, path: write_mbr(path, (2048, 2048)),
+    "crypto_LUKS": lambda box, path: make_luks(box, path, "--luks2-keyslots-size", "1M"),
     "StrongBox": lambda box, path: box.init(path),
 }
 
@@ -77,6 +63,16 @@ def test_existing_content_is_named_and_then_wiped_by_force(box, kind):
     volume = box.format("--force")
     assert box.run("wipefs", "--no-act", path).stdout == ""
     volume.ctl("verify")
+
+
+@pytest.mark.parametrize("served", [False, True], ids=["file", "NBD"])
+@pytest.mark.parametrize("sector, tail", [(512, 0), (512, 512), (512, 3584), (4096, 0)])
+def test_force_wipes_both_copies_of_a_gpt(box, sector, tail, served):
+    path = sparse(box, "raw", 64 * MIB + tail)
+    write_gpt(path, sector)
+    box.format("--force", "--size", "8M", name=Server(box, "nbdkit", "file", path).uri if served else path)
+    assert b"EFI PART" not in path.read_bytes()
+    assert path.stat().st_size == 64 * MIB + tail
 
 
 def test_either_header_copy_counts_as_a_volume(box, volume):
@@ -253,6 +249,29 @@ def test_block_devices_as_source_and_store(box, loop):
         assert volume.report("status")["pid"] == daemon.pid
         box.init("--force", store, status=5)
         box.init("--from", store, "copy.sb", status=5)
+
+
+@needs_root
+def test_a_block_device_is_raw_whatever_it_holds(box, loop):
+    plain = sparse(box, "plain", 20 * MIB)
+    make_luks(box, plain)
+    assert "LUKS" in box.init("--from", loop(plain), "disk.sb").stderr
+    assert Volume(box, "disk.sb").read(MIB) == plain.read_bytes()[:MIB]
+
+
+@needs_root
+def test_large_physical_blocks_get_a_warning(box, loop):
+    device = loop(sparse(box, "raw", 64 * MIB))
+    strace = ["strace", "-o", "trace", "-e", "trace=ioctl"]
+    more = {"env": {"ASAN_OPTIONS": "detect_leaks=0"}}  # that check cannot run under strace
+    assert box.init("--force", device, prefix=strace, **more).stderr == ""
+
+    # No loop device has such blocks, so the kernel's answer is replaced.
+    calls = (box.dir / "trace").read_text().split("BLKPBSZGET")[0].count("ioctl(")
+    answer = (16 * KIB).to_bytes(4, sys.byteorder).hex()
+    strace += ["-e", f"inject=ioctl:poke_exit=@arg3={answer}:when={calls}"]
+    overwrite(device, 0, bytes(2 * MIB))
+    assert "physical blocks of 16 KiB" in box.init(device, prefix=strace, **more).stderr
 
 
 @needs_root

@@ -36,7 +36,7 @@ static bool read_next(struct copy *copy, struct chunk *chunk)
     if (copy->error.status != SB_OK)
         return false;
 
-    chunk->offset = source_skip_holes(source, copy->next);
+    chunk->offset = copy->fill->write_zeros ? copy->next : source_skip_holes(source, copy->next);
     chunk->length =
         (size_t)SB_MIN(CHUNK_BYTES - chunk->offset % CHUNK_BYTES, source->size - chunk->offset);
     copy->next = chunk->offset + chunk->length;
@@ -59,6 +59,10 @@ static size_t end_of_run(const struct chunk *chunk, size_t at, bool zeros)
 
 static int write_data(struct copy *copy, const struct chunk *chunk, uint64_t *copied)
 {
+    if (copy->fill->write_zeros) {
+        *copied += chunk->length;
+        return sb_volume_write(copy->volume, 0, chunk->bytes, chunk->length, chunk->offset);
+    }
     int rc = 0;
     size_t end = 0;
     for (size_t at; rc == 0 && (at = end_of_run(chunk, end, true)) < chunk->length;) {
@@ -105,7 +109,8 @@ enum sb_status fill_volume(void *context, struct sb_volume *volume, struct sb_er
     while (started > 0)
         pthread_join(helpers[--started], NULL);
 
-    if (copy.error.status != SB_OK)
-        *error = copy.error;
+    if (copy.error.status == SB_OK)
+        return source_check_unchanged(copy.fill->source, error);
+    *error = copy.error;
     return copy.error.status;
 }

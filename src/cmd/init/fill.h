@@ -8,7 +8,8 @@ struct fill {
     struct source *source;
     const char *destination;
     const _Atomic int *interrupted; /* copying fails once this is not 0 */
-    uint64_t copied;                /* bytes that were not zeros */
+    bool write_zeros;               /* holes too; otherwise both are skipped */
+    uint64_t copied;                /* bytes written */
 };
 
 /* For sb_format_options.fill, with a struct fill as its context. */

@@ -3,15 +3,19 @@
 #include <fcntl.h>
 #include <signal.h>
 #include <stdio.h>
+#include <strings.h>
 
 #include "base/files.h"
 #include "cmd/describe.h"
+#include "cmd/init/container.h"
 #include "cmd/init/fill.h"
 #include "cmd/init/layout.h"
+#include "cmd/init/sector.h"
 #include "cmd/key.h"
 #include "cmd/link.h"
 #include "cmd/paths.h"
 #include "cmd/program.h"
+#include "cmd/progress.h"
 #include "cmd/units.h"
 #include "volume/signatures.h"
 
@@ -20,6 +24,8 @@ static const struct option_use options[] = {
                "for a selective volume, a list: 8G,1G"},
     USE(OPT_PREALLOCATE),
     USE(OPT_FROM),
+    USE(OPT_FROM_FORMAT),
+    USE(OPT_WRITE_ZEROS),
     {OPT_FORCE, "overwrite a volume, file system or partition table"},
     KEY_OPTIONS,
     {OPT_KEY_SLOT, "put the key in slot N (0 to 31)"},
@@ -31,6 +37,7 @@ static const struct option_use options[] = {
     USE(OPT_CIPHER),
     USE(OPT_STRATEGY),
     USE(OPT_ALLOW_CIPHER),
+    USE(OPT_JSON),
     USE(OPT_END),
 };
 
@@ -44,6 +51,7 @@ struct job {
     struct sb_format_options format;
     struct source source;
     struct fill fill;
+    struct sector_need sector;
     struct sb_store *store; /* NULL while the file is yet to be made */
     bool created;
     struct sb_signatures signatures;
@@ -70,6 +78,54 @@ static void defer_signals(void)
             sigaction(deferred[i], &once, NULL);
 }
 
+static enum sb_status check_source_options(const struct arguments *arguments,
+                                           struct sb_error *error)
+{
+    static const enum option_id dependent[] = {OPT_FROM_FORMAT, OPT_WRITE_ZEROS};
+    for (size_t i = 0; i < SB_COUNT_OF(dependent); i++)
+        if (given(arguments, dependent[i]) && !given(arguments, OPT_FROM))
+            return sb_fail(error, SB_USAGE, "--%s needs --from", option_name(dependent[i]));
+    const char *format = arguments->text[OPT_FROM_FORMAT];
+    if (format && strcasecmp(format, "raw") != 0)
+        return sb_fail(error, SB_USAGE,
+                       "--from-format takes only raw, not '%s'; without it, a file in another "
+                       "format is refused with a recipe",
+                       format);
+    return SB_OK;
+}
+
+static enum sb_status examine_source(struct job *job, struct sb_error *error)
+{
+    SB_AUTO(sample_close) struct sample sample = {.fd = -1};
+    SB_TRY(sample_take(&sample, &job->source, error));
+
+    const struct container *container = NULL;
+    if (!given(&job->arguments, OPT_FROM_FORMAT))
+        SB_TRY(container_find(&container, &sample, error));
+    if (container && job->source.regular)
+        return container_refuse(container, job->source.name, error);
+    /* A device or an export is a disk, whatever its users have written on it. */
+    if (container)
+        sb_log(SB_LOG_WARNING, "what %s holds is %s, and is copied as it is", job->source.name,
+               container->what);
+    return sector_find_need(&job->sector, &sample, error);
+}
+
+static enum sb_status plan_copy(struct job *job, struct sb_error *error)
+{
+    SB_TRY(source_open(&job->source, job->arguments.text[OPT_FROM], error));
+    SB_TRY(source_check_apart(&job->source, job->backing, error));
+    job->fill = (struct fill){
+        .source = &job->source,
+        .destination = job->backing,
+        .interrupted = &interrupted,
+        .write_zeros = given(&job->arguments, OPT_WRITE_ZEROS),
+    };
+    job->format.fill = fill_volume;
+    job->format.context = &job->fill;
+    return examine_source(job, error);
+}
+
 static enum sb_status plan(struct job *job, struct sb_error *error)
 {
     const struct arguments *arguments = &job->arguments;
@@ -81,13 +137,9 @@ static enum sb_status plan(struct job *job, struct sb_error *error)
         same_path(job->backing, arguments->text[OPT_COUNTER_KEY]))
         return sb_fail(error, SB_USAGE, "%s is the key file itself", job->backing);
 
-    if (given(arguments, OPT_FROM)) {
-        SB_TRY(source_open(&job->source, arguments->text[OPT_FROM], error));
-        SB_TRY(source_check_apart(&job->source, job->backing, error));
-        job->fill = (struct fill){&job->source, job->backing, &interrupted, 0};
-        job->format.fill = fill_volume;
-        job->format.context = &job->fill;
-    }
+    SB_TRY(check_source_options(arguments, error));
+    if (given(arguments, OPT_FROM))
+        SB_TRY(plan_copy(job, error));
     job->format.preallocate = given(arguments, OPT_PREALLOCATE);
     job->format.slot = key_slot_option(arguments);
     SB_TRY(layout_parse(&job->format, arguments, job->source.size, error));
@@ -125,6 +177,11 @@ static enum sb_status examine_backing(struct job *job, struct sb_error *error)
         return sb_fail(error, SB_USAGE, "%s has only %s, too little for a volume of %s",
                        job->store->name, SIZE_TEXT(job->store->size),
                        SIZE_TEXT(job->format.sizes[0]));
+    if (job->store->physical_block > SB_FLAKE_BYTES)
+        sb_log(SB_LOG_WARNING,
+               "%s has physical blocks of %s: a power cut during a write can damage other data in "
+               "the same block, unless the device protects against that",
+               job->store->name, SIZE_TEXT(job->store->physical_block));
     return SB_OK;
 }
 
@@ -138,9 +195,25 @@ static enum sb_status create_file(struct job *job, struct sb_error *error)
     return sb_store_open(&job->store, job->backing, SB_STORE_WRITE, error);
 }
 
-static void report(const struct job *job, const struct sb_volume_info *made)
+static enum sb_status print_json(const struct job *job, const struct sb_summary *summary,
+                                 struct sb_error *error)
 {
-    const struct sb_summary *summary = &made->summary;
+    AUTO_JSON *object = describe_summary(summary);
+    if (!object)
+        return sb_fail(error, SB_NO_MEMORY,
+                       "the volume is made, but there is no memory to report it");
+    json_object_set_new(object, "backing", describe_text(job->store->name));
+    json_object_set_new(object, "source", describe_text(job->source.name));
+    json_object_set_new(object, "copied", describe_count(job->fill.copied));
+    json_object_set_new(object, "sector_size", describe_count(job->sector.bytes));
+    progress_clear();
+    json_dumpf(object, stdout, JSON_INDENT(2) | JSON_ENSURE_ASCII);
+    putchar('\n');
+    return SB_OK;
+}
+
+static void print_text(const struct job *job, const struct sb_summary *summary)
+{
     say("Formatted %s", job->store->name);
     say_field("uuid", "%s", sb_uuid_text((char[SB_UUID_TEXT]){0}, summary->uuid));
     if (summary->strategy != SB_FORWARD)
@@ -151,11 +224,29 @@ static void report(const struct job *job, const struct sb_volume_info *made)
     say_field("counter", "%s", summary->counter);
     if (job->format.fill)
         say_field("copied", "%s of data from %s", SIZE_TEXT(job->fill.copied), job->source.name);
+    if (job->sector.bytes == SMALL_SECTOR)
+        say_field("attach with", "sb-daemon --sector-size 512");
+}
+
+static enum sb_status report(const struct job *job, const struct sb_volume_info *made,
+                             struct sb_error *error)
+{
+    const struct sb_summary *summary = &made->summary;
+    if (given(&job->arguments, OPT_JSON))
+        SB_TRY(print_json(job, summary, error));
+    else
+        print_text(job, summary);
 
     fflush(stdout);
     for (unsigned i = 0; i < summary->regions; i++)
         warn_of_cipher(summary->region[i].cipher);
     warn_of_counter(made);
+    if (job->sector.bytes == SMALL_SECTOR)
+        sb_log(SB_LOG_WARNING,
+               "the source has %s, which the kernel can use only if the volume is attached with "
+               "sb-daemon --sector-size 512",
+               job->sector.reason);
+    return SB_OK;
 }
 
 static enum sb_status format(struct job *job, struct sb_error *error)
@@ -173,13 +264,12 @@ static enum sb_status format(struct job *job, struct sb_error *error)
     sb_wiping_store_init(&wiping, job->store, &job->signatures);
     struct sb_volume_info made;
     SB_TRY(sb_volume_format(&wiping.store, &job->format, &made, error));
-    report(job, &made);
-    return SB_OK;
+    return report(job, &made, error);
 }
 
 static enum sb_status run(int argc, char **argv, struct sb_error *error)
 {
-    struct job job = {.source.fd = -1};
+    struct job job = {.source.fd = -1, .sector.bytes = DEFAULT_SECTOR};
     SB_TRY(options_parse(&job.arguments, argc, argv, options, "sb-init", error));
     if (program_explain(&job.arguments, usage, options))
         return SB_OK;

@@ -28,8 +28,10 @@ static enum sb_status open_local(struct source *source, struct sb_error *error)
     if (source->fd < 0 && errno == EBUSY)
         return sb_fail(error, SB_BUSY, "the source %s is in use; unmount it first", source->name);
     off_t size = source->fd < 0 ? -1 : lseek(source->fd, 0, SEEK_END);
-    if (size < 0)
+    if (size < 0 || fstat(source->fd, &status) != 0)
         return sb_fail_errno(error, errno, "cannot open the source %s", source->name);
+    source->regular = S_ISREG(status.st_mode);
+    source->modified = status.st_mtim;
     source->size = (uint64_t)size;
     posix_fadvise(source->fd, 0, 0, POSIX_FADV_SEQUENTIAL);
     return SB_OK;
@@ -53,11 +55,52 @@ static enum sb_status open_remote(struct source *source, struct sb_error *error)
     return SB_OK;
 }
 
+static enum sb_status hash_ends(struct source *source, uint8_t hashes[2][SB_HASH_BYTES],
+                                struct sb_error *error)
+{
+    const uint64_t offsets[] = {0, (source->size - 1) / SOURCE_ALIGNMENT * SOURCE_ALIGNMENT};
+    for (size_t i = 0; i < SB_COUNT_OF(offsets); i++) {
+        uint8_t bytes[SOURCE_ALIGNMENT];
+        size_t length = (size_t)SB_MIN(source->size - offsets[i], (uint64_t)sizeof(bytes));
+        SB_TRY(source_read(source, bytes, length, offsets[i], error));
+        sb_hash(hashes[i], bytes, length);
+    }
+    return SB_OK;
+}
+
 enum sb_status source_open(struct source *source, const char *name, struct sb_error *error)
 {
     *source = (struct source){.name = name, .max_read = READ_BYTES, .fd = -1};
     SB_TRY(sb_store_is_uri(name) ? open_remote(source, error) : open_local(source, error));
-    return source->size ? SB_OK : sb_fail(error, SB_USAGE, "the source %s is empty", name);
+    if (source->size == 0)
+        return sb_fail(error, SB_USAGE, "the source %s is empty", name);
+    return hash_ends(source, source->ends, error);
+}
+
+static bool was_modified(const struct source *source)
+{
+    struct stat now;
+    return source->regular &&
+           (fstat(source->fd, &now) != 0 || (uint64_t)now.st_size != source->size ||
+            now.st_mtim.tv_sec != source->modified.tv_sec ||
+            now.st_mtim.tv_nsec != source->modified.tv_nsec);
+}
+
+/*
+ * What a source has lost at its end passes for a hole, so only reading that end shows the loss.
+ * The front changes if a mapping or a server shows the very store that is being formatted.
+ */
+enum sb_status source_check_unchanged(struct source *source, struct sb_error *error)
+{
+    if (!was_modified(source)) {
+        uint8_t ends[2][SB_HASH_BYTES];
+        SB_TRY(hash_ends(source, ends, error));
+        if (memcmp(ends, source->ends, sizeof(ends)) == 0)
+            return SB_OK;
+    }
+    return sb_fail(error, SB_IO,
+                   "the source %s changed while it was copied; stop whatever writes to it",
+                   source->name);
 }
 
 void source_close(struct source *source)
@@ -89,9 +132,7 @@ enum sb_status source_check_apart(const struct source *source, const char *backi
                        backing);
 
     /* A mapping or an NBD server may be showing the very file that is to be overwritten. */
-    struct stat status;
-    bool indirect = source->nbd || (fstat(source->fd, &status) == 0 && S_ISBLK(status.st_mode));
-    if (indirect && is_open_elsewhere(backing))
+    if (!source->regular && is_open_elsewhere(backing))
         return sb_fail(error, SB_BUSY,
                        "%s is in use, perhaps behind the source; move into a new file or device",
                        backing);

@@ -4,8 +4,10 @@
 #include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>
+#include <time.h>
 
 #include "base/error.h"
+#include "crypto/keys.h"
 
 struct nbd_handle;
 
@@ -16,6 +18,9 @@ struct source {
     size_t max_read; /* of one NBD request */
     int fd;
     struct nbd_handle *nbd;
+    bool regular;             /* a file */
+    struct timespec modified; /* of a file, when it was opened */
+    uint8_t ends[2][SB_HASH_BYTES];
     uint64_t data_end; /* all from the last place found up to here is known to be data */
 };
 
@@ -31,6 +36,9 @@ void source_close(struct source *source);
 /* Refuses a `backing` that the source is, or may be read from. Call it before that is opened. */
 enum sb_status source_check_apart(const struct source *source, const char *backing,
                                   struct sb_error *error);
+
+/* Fails if the source is no longer what was opened, as far as that can be seen. */
+enum sb_status source_check_unchanged(struct source *source, struct sb_error *error);
 
 /* Moves an aligned `offset` past what is known to be zeros: to an aligned place, or the size. */
 uint64_t source_skip_holes(struct source *source, uint64_t offset);

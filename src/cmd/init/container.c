@@ -1,0 +1,159 @@
+#include "cmd/init/container.h"
+
+#include <errno.h>
+#include <stdio.h>
+#include <string.h>
+
+#include "base/files.h"
+#include "volume/admin.h"
+
+#define SERVED "--from 'nbd+unix:///?socket=source.sock'"
+#define MAPPED "--from /dev/mapper/source"
+
+/* clang-format off */
+#define COMPRESSED(name, program) \
+    {"compressed with " name, program " -dc @ >@.raw", "--from @.raw"}
+#define ARCHIVE(name, command) {name " archive", command, "--from the image that comes out"}
+/* The format is always named: qemu does not know every one by its content. */
+#define IMAGE(name, driver) \
+    {"a " name " image", \
+     "qemu-nbd --fork --read-only --format " driver " --socket \"$PWD/source.sock\" @", SERVED}
+#define AT(offset, bytes) offset, bytes, sizeof(bytes) - 1
+
+/* libblkid knows none of these. */
+static const struct magic {
+    int offset; /* a negative one counts from the end */
+    const char *bytes;
+    size_t length;
+    struct container container;
+} magics[] = {
+    {AT(0, "\xfd" "7zXZ\0"), COMPRESSED("xz", "xz")},
+    {AT(0, "\x1f\x8b\x08"), COMPRESSED("gzip", "gzip")},
+    {AT(0, "\x28\xb5\x2f\xfd"), COMPRESSED("zstd", "zstd")},
+    {AT(0, "\x50\x2a\x4d\x18"), COMPRESSED("zstd", "zstd")}, /* pzstd's skippable frame */
+    {AT(4, "1AY&SY"), COMPRESSED("bzip2", "bzip2")},         /* that of the first block */
+    {AT(0, "\x04\x22\x4d\x18"), COMPRESSED("lz4", "lz4")},
+    {AT(0, "\x02\x21\x4c\x18"), COMPRESSED("lz4", "lz4")},   /* the legacy frame */
+    {AT(0, "\x5d\0\0"), COMPRESSED("lzma", "xz")},           /* the settings of every preset */
+    {AT(0, "LZIP\x01"), COMPRESSED("lzip", "lzip")},
+    {AT(0, "\x89LZO\0"), COMPRESSED("lzop", "lzop")},
+    {AT(0, "\x1f\x9d\x90"), COMPRESSED("compress", "gzip")},
+    {AT(0, "PK\x03\x04"), ARCHIVE("a zip", "unzip @")},
+    {AT(0, "7z\xbc\xaf\x27\x1c"), ARCHIVE("a 7z", "7zr x @")},
+    {AT(257, "ustar"), ARCHIVE("a tar", "tar -xkf @")},
+    {AT(0, "QFI\xfb\0\0\0\x01"), IMAGE("qcow", "qcow")},
+    {AT(0, "QFI\xfb"), IMAGE("qcow2", "qcow2")},
+    {AT(0, "QED\0"), IMAGE("QED", "qed")},
+    {AT(0, "KDMV"), IMAGE("VMDK", "vmdk")},
+    {AT(0, "COWD"), IMAGE("VMDK", "vmdk")},
+    {AT(0, "# Disk DescriptorFile"), IMAGE("VMDK", "vmdk")},
+    {AT(64, "\x7f\x10\xda\xbe"), IMAGE("VDI", "vdi")},
+    {AT(0, "vhdxfile"), IMAGE("VHDX", "vhdx")},
+    {AT(0, "conectix"), IMAGE("VHD", "vpc")},
+    {AT(-512, "conectix"), IMAGE("VHD", "vpc")}, /* a fixed one has only the footer */
+    {AT(0, "WithoutFreeSpace"), IMAGE("Parallels", "parallels")},
+    {AT(0, "WithouFreSpacExt"), IMAGE("Parallels", "parallels")},
+    {AT(-512, "koly\0\0\0\x04"), IMAGE("DMG", "dmg")},
+    {AT(0, "\x3a\xff\x26\xed"), {"an Android sparse image", "simg2img @ @.raw", "--from @.raw"}},
+};
+/* clang-format on */
+
+static const struct {
+    const char *type;
+    struct container container;
+} superblocks[] = {
+    {"crypto_LUKS", {"encrypted with LUKS", "cryptsetup open --readonly @ source", MAPPED}},
+    {"BitLocker",
+     {"encrypted with BitLocker", "cryptsetup open --readonly --type bitlk @ source", MAPPED}},
+};
+
+static const struct container strongbox = {
+    "a StrongBox volume", "sb-daemon --background --read-only --socket source.sock @", SERVED};
+
+static bool has_magic(const struct sample *sample, const struct magic *magic)
+{
+    char bytes[32];
+    assert(magic->length <= sizeof(bytes));
+    int64_t offset = magic->offset + (magic->offset < 0 ? (int64_t)sample->source->size : 0);
+    return offset >= 0 && sb_pread_all(sample->fd, bytes, magic->length, (uint64_t)offset) == 0 &&
+           memcmp(bytes, magic->bytes, magic->length) == 0;
+}
+
+static bool has_header(const struct sample *sample, unsigned copy)
+{
+    struct sb_header_block block;
+    return sb_pread_all(sample->fd, &block, sizeof(block), sb_header_offset(copy)) == 0 &&
+           sb_header_recognise(&block);
+}
+
+static const struct container *identify(const struct sample *sample, blkid_probe probe)
+{
+    for (size_t i = 0; i < SB_COUNT_OF(magics); i++)
+        if (has_magic(sample, &magics[i]))
+            return &magics[i].container;
+    if (has_header(sample, 0))
+        return &strongbox;
+
+    const char *type = superblock_value(probe, "TYPE");
+    for (size_t i = 0; i < SB_COUNT_OF(superblocks); i++)
+        if (strcmp(type, superblocks[i].type) == 0)
+            return &superblocks[i].container;
+
+    /* The second header lies just where a first partition starts, which may hold a volume. */
+    return !type[0] && has_header(sample, 1) && !blkid_probe_get_partitions(probe) ? &strongbox
+                                                                                   : NULL;
+}
+
+enum sb_status container_find(const struct container **container, const struct sample *sample,
+                              struct sb_error *error)
+{
+    AUTO_PROBE probe = NULL;
+    SB_TRY(sample_probe(&probe, sample, 0, error));
+    *container = identify(sample, probe);
+    return SB_OK;
+}
+
+/* As one word of the shell, which no program takes for an option, a protocol or a host. */
+static void put_name(FILE *out, const char *name)
+{
+    static const char plain[] = "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ"
+                                "0123456789+,-./_";
+    if (name[0] == '-' || name[strcspn(name, ":/")] == ':')
+        fputs("./", out);
+    if (!name[strspn(name, plain)]) {
+        fputs(name, out);
+        return;
+    }
+    fputc('\'', out);
+    for (; *name; name++)
+        if (*name == '\'')
+            fputs("'\\''", out);
+        else
+            fputc(*name, out);
+    fputc('\'', out);
+}
+
+static void put_with_name(FILE *out, const char *pattern, const char *name)
+{
+    for (; *pattern; pattern++)
+        if (*pattern == '@')
+            put_name(out, name);
+        else
+            fputc(*pattern, out);
+}
+
+enum sb_status container_refuse(const struct container *container, const char *name,
+                                struct sb_error *error)
+{
+    char recipe[sizeof(error->message)] = "";
+    FILE *out = fmemopen(recipe, sizeof(recipe) - 1, "w");
+    if (!out)
+        return sb_fail_errno(error, errno, "%s is %s, not a raw disk", name, container->what);
+    put_with_name(out, container->command, name);
+    fputs("`, then give ", out);
+    put_with_name(out, container->source, name);
+    fclose(out);
+    return sb_fail(error, SB_USAGE,
+                   "%s is %s, not a raw disk: run `%s; --from-format raw copies it as it is", name,
+                   container->what, recipe);
+}

@@ -1,0 +1,65 @@
+#include "cmd/init/sample.h"
+
+#include <errno.h>
+#include <sys/mman.h>
+
+#include "base/files.h"
+#include "volume/signatures.h"
+
+static enum sb_status fail_to_examine(const struct sample *sample, int code, struct sb_error *error)
+{
+    return sb_fail_errno(error, code, "cannot see what the source %s holds", sample->source->name);
+}
+
+static enum sb_status copy(struct sample *sample, uint64_t offset, size_t wanted,
+                           struct sb_error *error)
+{
+    uint64_t start = offset / SOURCE_ALIGNMENT * SOURCE_ALIGNMENT;
+    uint64_t end = sb_div_up(offset + wanted, SOURCE_ALIGNMENT) * SOURCE_ALIGNMENT;
+    size_t length = (size_t)(SB_MIN(end, sample->source->size) - start);
+    SB_AUTO_FREE void *buffer = malloc(length);
+    if (!buffer)
+        return fail_to_examine(sample, ENOMEM, error);
+    SB_TRY(source_read(sample->source, buffer, length, start, error));
+    int rc = sb_pwrite_all(sample->fd, buffer, length, start);
+    return rc ? fail_to_examine(sample, rc, error) : SB_OK;
+}
+
+enum sb_status sample_take(struct sample *sample, struct source *source, struct sb_error *error)
+{
+    *sample = (struct sample){source, memfd_create("sample", MFD_CLOEXEC)};
+    if (sample->fd < 0 || ftruncate(sample->fd, (off_t)source->size) != 0)
+        return fail_to_examine(sample, errno, error);
+    size_t length = (size_t)SB_MIN(source->size, (uint64_t)SB_SIGNATURE_REACH);
+    SB_TRY(copy(sample, 0, length, error));
+    return copy(sample, source->size - length, length, error);
+}
+
+void sample_close(struct sample *sample)
+{
+    sb_cleanup_close(&sample->fd);
+}
+
+enum sb_status sample_add(struct sample *sample, uint64_t offset, struct sb_error *error)
+{
+    /* Enough for the superblock of any common file system: that of btrfs is at 64 KiB. */
+    return copy(sample, offset, 128 << 10, error);
+}
+
+enum sb_status sample_probe(blkid_probe *probe, const struct sample *sample, uint64_t offset,
+                            struct sb_error *error)
+{
+    *probe = blkid_new_probe();
+    if (!*probe || blkid_probe_set_device(*probe, sample->fd, (blkid_loff_t)offset,
+                                          (blkid_loff_t)(sample->source->size - offset)) != 0)
+        return fail_to_examine(sample, *probe ? EIO : ENOMEM, error);
+    return SB_OK;
+}
+
+const char *superblock_value(blkid_probe probe, const char *name)
+{
+    const char *value = "";
+    if (blkid_do_safeprobe(probe) == 0)
+        blkid_probe_lookup_value(probe, name, &value, NULL);
+    return value;
+}

@@ -1,0 +1,17 @@
+/* The logical sector that the kernel must use to make sense of an imported disk. */
+#pragma once
+
+#include "cmd/init/sample.h"
+
+enum {
+    SMALL_SECTOR = 512,
+    DEFAULT_SECTOR = 4096,
+};
+
+struct sector_need {
+    unsigned bytes;
+    char reason[96]; /* for small sectors; fits "the source has ..." */
+};
+
+enum sb_status sector_find_need(struct sector_need *need, struct sample *sample,
+                                struct sb_error *error);
