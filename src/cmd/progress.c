@@ -37,7 +37,7 @@ static bool report(void *context, uint64_t done, uint64_t total)
 
     if (progress->terminal) {
         fprintf(stderr, ERASE_LINE "%s [%-*.*s] %s", progress->label, BAR_CELLS,
-                (int)(share * BAR_CELLS), "####################", figures);
+                (int)(share * (double)BAR_CELLS), "####################", figures);
         bar_on_screen = true;
     } else {
         fprintf(stderr, "%s: %s\n", progress->label, figures);

@@ -58,7 +58,7 @@ int sb_cipher_measure(const struct sb_cipher *cipher, unsigned milliseconds, dou
     int result = 0;
     do {
         result = seal_and_open(bench, engine, cipher);
-        bytes += RUN_BYTES;
+        bytes += (double)RUN_BYTES;
     } while (result == 0 && sb_now_ms() < end);
     sb_engine_free(engine);
 

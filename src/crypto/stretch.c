@@ -121,7 +121,7 @@ static void spend(struct sb_cost *cost, uint64_t work, uint32_t most_kib)
 static enum sb_status fit_time(struct sb_cost *cost, uint32_t milliseconds, struct sb_error *error)
 {
     const uint32_t most_kib = cost->memory_kib;
-    const double steady = SB_MIN(milliseconds / 2.0, STEADY_MILLISECONDS);
+    const double steady = SB_MIN(milliseconds / 2.0, (double)STEADY_MILLISECONDS);
     const uint8_t salt[SB_SALT_BYTES] = {0};
     uint8_t key[SB_KEY_BYTES];
 
