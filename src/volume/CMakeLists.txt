@@ -5,7 +5,9 @@ add_library(sb_volume STATIC
   adopt.c change.c claim.c commit.c discard.c io.c keeper.c patrol.c settle.c span.c span_io.c
   spares.c state.c tree.c work.c
   # A volume's life
-  erase.c format.c grow.c life.c open.c rebind.c recover.c repair.c signatures.c verify.c
+  erase.c format.c grow.c life.c open.c rebind.c recover.c signatures.c
+  # Verifying and repairing
+  inventory.c repair.c scan.c verify.c
   # Cipher strategies
   convert.c strategy.c)
 target_link_libraries(sb_volume PUBLIC sb_crypto sb_counter sb_store sb_base PRIVATE PkgConfig::blkid)

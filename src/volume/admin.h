@@ -24,16 +24,28 @@ struct sb_findings {
     size_t count;
 };
 
+/* How many of the bad bytes are bad in this way. */
+uint64_t sb_findings_bytes(const struct sb_findings *findings, enum sb_damage damage);
+
 /*
- * Checks everything that was ever written, on all cores. SB_OK means that the check ran: the
- * findings say how it went.
+ * Checks everything that was ever written, on all cores, and whatever seems bad again. SB_OK means
+ * that the check ran: the findings say how it went. A store that stops answering gives SB_IO.
  */
 enum sb_status sb_volume_verify(struct sb_volume *volume, const struct sb_progress *progress,
                                 struct sb_findings *findings, struct sb_error *error);
 
-/* The same on a writable volume; then restores damaged copies and marks what is gone as lost. */
+struct sb_repair {
+    bool give_up_unreadable;  /* the owner's word that what the store cannot read is gone */
+    struct sb_findings found; /* before the repair */
+    struct sb_findings left;  /* after it, what it marked as lost included */
+};
+
+/*
+ * Verifies a writable volume, restores damaged copies, and marks what does not authenticate as
+ * lost. SB_OK means that it ran: `left` says whether damage remains.
+ */
 enum sb_status sb_volume_repair(struct sb_volume *volume, const struct sb_progress *progress,
-                                struct sb_findings *findings, struct sb_error *error);
+                                struct sb_repair *repair, struct sb_error *error);
 
 /* Enlarges a writable volume of one region, and its store. Only sb_volume_close() may follow. */
 enum sb_status sb_volume_grow(struct sb_volume *volume, uint64_t size, struct sb_error *error);

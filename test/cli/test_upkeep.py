@@ -7,8 +7,8 @@ from pathlib import Path
 import nbd
 import pytest
 
-from harness import GIB, MIB, PASSPHRASE, allocated, overwrite
-from .support import FRESH, Terminal, error_of, flip, noise, place_of_new_data
+from harness import GIB, MIB, PASSPHRASE, Volume, allocated, overwrite
+from .support import FRESH, Server, Terminal, error_of, flip, noise, place_of_new_data
 
 MANUAL = Path(__file__).parents[2] / "docs/manual.md"
 DATA = noise(MIB // 2)
@@ -54,12 +54,41 @@ def test_bad_data_is_listed_then_marked_lost_then_healed_by_a_write(damaged):
 
     assert "marked as lost" in damaged.ctl("repair").stdout
     assert damaged.report("verify", status=6)["bad_ranges"] == [{**BAD, "damage": "lost"}]
+    assert "repair" not in error_of(damaged.ctl("verify", status=6))
+    assert "marked as lost" not in damaged.ctl("repair").stdout
     with damaged.serve() as daemon, daemon.connect() as disk:
         with pytest.raises(nbd.Error) as failure:
             disk.pread(1, BAD["offset"])
         assert failure.value.errno == "EIO"
         disk.pwrite(DATA[8192:16384], BAD["offset"])
     assert damaged.read(len(DATA), 7 * MIB, "--verify") == DATA
+
+
+def with_bad_sectors(box, volume, offset, length):
+    """The same volume, through a server that cannot read that range of it."""
+    end, size = offset + length, volume.path.stat().st_size
+    server = Server(box, "nbdkit", "eval", f"get_size=echo {size}", "flush=true",
+                    f"pread=if [ $4 -lt {end} ] && [ $(($4 + $3)) -gt {offset} ]; then "
+                    "echo EIO >&2; exit 1; fi; "
+                    f"dd if={volume.path} skip=$4 count=$3 iflag=skip_bytes,count_bytes bs=64K",
+                    f"pwrite=dd of={volume.path} seek=$4 oflag=seek_bytes conv=notrunc bs=64K")
+    return Volume(box, server.uri)
+
+
+def test_what_cannot_be_read_is_given_up_only_on_the_owners_word(box, volume):
+    place = place_of_new_data(volume, DATA[:MIB // 4], 7 * MIB)
+    failing = with_bad_sectors(box, volume, place + 8192, 8192)
+    result = failing.ctl("repair", status=6)
+    assert "marked as lost" not in result.stdout and "not repaired" in result.stdout
+    assert "--give-up-unreadable" in error_of(result)
+    assert "repair" not in error_of(failing.ctl("verify", status=6))
+    assert volume.read(MIB // 4, 7 * MIB, "--verify") == DATA[:MIB // 4]
+
+    assert failing.report("repair", "--give-up-unreadable") == {
+        "repaired": True, "checked_bytes": MIB // 4, "bad_bytes": 8192, "damaged_copies": 0,
+        "bad_ranges": [{**BAD, "damage": "unreadable"}], "marked_lost_bytes": 8192,
+        "restored_copies": 0, "unrepaired_bytes": 0, "unrepaired_copies": 0,
+        "remaining_ranges": [{**BAD, "damage": "lost"}]}
 
 
 @pytest.mark.parametrize("kind", ["headers", "records"])

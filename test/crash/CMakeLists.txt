@@ -11,6 +11,7 @@ sb_test(faults SOURCES fault_test.c LIBRARIES sb_test_trial)
 sb_test(secrets SOURCES secrets_test.c LIBRARIES sb_test_trial)
 sb_test(clients SOURCES concurrent_test.c LIBRARIES sb_test_trial LABELS concurrent)
 sb_test(damage SOURCES damage_test.c LIBRARIES sb_test_trial)
+sb_test(repair SOURCES repair_test.c LIBRARIES sb_test_trial)
 sb_test(rules SOURCES rules_test.c stage.c LIBRARIES sb_test_support LABELS concurrent)
 sb_test(traps SOURCES traps_test.c stage.c LIBRARIES sb_test_support LABELS concurrent)
 

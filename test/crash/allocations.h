@@ -12,5 +12,8 @@ bool allocations_heal(void);
 /* While excused, allocations succeed and are not counted. */
 void allocations_excuse(bool excused);
 
+/* The size of the largest that was asked for since the last call. */
+uint64_t allocations_take_largest(void);
+
 /* Counts an allocation, and says whether it is the one to fail. */
 bool allocation_fails(void);

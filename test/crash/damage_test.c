@@ -94,7 +94,6 @@ static void rewrite(struct fixture *fixture, const struct sb_findings *findings)
 static uint64_t rescue(struct fixture *fixture)
 {
     struct sb_findings found = {0};
-    struct sb_findings repaired = {0};
     fixture_unlock(fixture);
     fixture->options.read_only = true;
     fixture_open(fixture);
@@ -105,8 +104,9 @@ static uint64_t rescue(struct fixture *fixture)
 
     fixture->options.read_only = false;
     fixture_open(fixture);
-    assert_int_equal(sb_volume_repair(fixture->volume, NULL, &repaired, &fixture->error), SB_OK);
-    assert_int_equal(repaired.bad_bytes, found.bad_bytes);
+    struct sb_repair repair = fixture_repair(fixture, true);
+    assert_int_equal(repair.found.bad_bytes, found.bad_bytes);
+    assert_int_equal(repair.left.bad_bytes, found.bad_bytes);
     fixture_close(fixture);
     fixture_open(fixture);
     expect_losses(fixture, &found);
@@ -117,7 +117,6 @@ static uint64_t rescue(struct fixture *fixture)
     expect_losses(fixture, &(struct sb_findings){0});
     fixture_expect_clean(fixture);
     free(found.ranges);
-    free(repaired.ranges);
     return found.bad_bytes;
 }
 
@@ -214,7 +213,6 @@ static void repair_finds_homes_below_a_lost_page(void **state)
     };
     const struct sb_layout layout = sb_layout_of(SB_NARROW_RECORD, SB_MIN_SPARES);
     struct fixture fixture;
-    struct sb_findings findings = {0};
     fixture_start(&fixture, ALL * SB_MIB);
     for (uint64_t stamp = 1; stamp <= 3; stamp++) {
         fixture_write(&fixture, (BELOW - 4) * NUGGET, 8 * NUGGET, stamp);
@@ -226,9 +224,7 @@ static void repair_finds_homes_below_a_lost_page(void **state)
         flip_block(fixture.sim, sb_page_offset(&layout, 1, 0, i / 2, i % 2));
 
     fixture_open(&fixture);
-    assert_int_equal(sb_volume_repair(fixture.volume, NULL, &findings, &fixture.error), SB_OK);
-    assert_int_equal(findings.bad_bytes, BELOW * SB_MIB);
-    free(findings.ranges);
+    assert_int_equal(fixture_repair(&fixture, false).found.bad_bytes, BELOW * SB_MIB);
     uint64_t stamp;
     assert_int_equal(fixture_try_read(&fixture, BELOW * NUGGET - 1, &stamp), -EBADMSG);
     for (stamp = 4; stamp <= 5; stamp++) {

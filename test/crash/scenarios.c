@@ -259,7 +259,7 @@ static void spoil_page(struct trial *trial, const struct sb_layout *layout, unsi
 static void repair(struct trial *trial)
 {
     struct fixture *fixture = &trial->fixture;
-    struct sb_findings findings = {0};
+    struct sb_repair outcome = {0};
     trial->percent = 0;
     start(trial);
     scatter(trial, 10);
@@ -284,9 +284,10 @@ static void repair(struct trial *trial)
     trial->percent = 100;
     trial_open(trial);
     size_t change = trial_begin_fact(trial, FACT_DAMAGED, false);
-    enum sb_status status = sb_volume_repair(fixture->volume, NULL, &findings, &fixture->error);
+    enum sb_status status = sb_volume_repair(fixture->volume, NULL, &outcome, &fixture->error);
     trial_end_fact(trial, change, status, "repair");
-    free(findings.ranges);
+    free(outcome.found.ranges);
+    free(outcome.left.ranges);
     trial_write(trial, 0, 1, 4);
     trial_write(trial, 0, NUGGET, 1);
     trial_flush(trial);

@@ -188,7 +188,6 @@ static void reopen_with_first_leaf_unreadable(struct fixture *fixture)
 static void no_spare_place_is_given_out_while_a_leaf_is_unread(void **state)
 {
     struct fixture *fixture = *state;
-    struct sb_findings findings = {0};
     stage_stall(fixture, 0);
     reopen_with_first_leaf_unreadable(fixture);
     fixture_write(fixture, NEXT, 32, 1);
@@ -201,8 +200,7 @@ static void no_spare_place_is_given_out_while_a_leaf_is_unread(void **state)
     fixture_expect(fixture, 0, 32, 2);
 
     reopen_with_first_leaf_unreadable(fixture);
-    assert_int_equal(sb_volume_repair(fixture->volume, NULL, &findings, &fixture->error), SB_OK);
-    free(findings.ranges);
+    fixture_repair(fixture, true);
     overwrite_a_lot(fixture);
 }
 

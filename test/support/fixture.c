@@ -231,6 +231,16 @@ struct sb_volume_info fixture_info(struct fixture *fixture)
     return info;
 }
 
+struct sb_repair fixture_repair(struct fixture *fixture, bool give_up_unreadable)
+{
+    struct sb_repair repair = {.give_up_unreadable = give_up_unreadable};
+    must(fixture, sb_volume_repair(fixture->volume, NULL, &repair, &fixture->error));
+    free(repair.found.ranges);
+    free(repair.left.ranges);
+    repair.found.ranges = repair.left.ranges = NULL;
+    return repair;
+}
+
 void fixture_expect_clean(struct fixture *fixture)
 {
     struct sb_findings findings = {0};

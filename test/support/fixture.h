@@ -60,5 +60,7 @@ void fixture_flush(struct fixture *fixture);
 uint64_t fixture_locate(struct fixture *fixture, uint64_t flake);
 
 struct sb_volume_info fixture_info(struct fixture *fixture);
+/* The result has no ranges to free. */
+struct sb_repair fixture_repair(struct fixture *fixture, bool give_up_unreadable);
 /* Verify finds nothing bad, and no damaged copy. */
 void fixture_expect_clean(struct fixture *fixture);

@@ -100,7 +100,6 @@ static void the_volume_remembers_the_counter_that_it_last_used(void **state)
 static void growing_after_a_repair_adds_only_zeros(void **state)
 {
     struct fixture f;
-    struct sb_findings findings;
     const uint64_t flakes = 40 * SB_NUGGET_FLAKES + 1;
     struct sb_layout layout = sb_layout_choose(false, 41);
     fixture_start(&f, flakes * SB_FLAKE_BYTES);
@@ -108,9 +107,7 @@ static void growing_after_a_repair_adds_only_zeros(void **state)
     fixture_flush(&f);
     for (unsigned place = 0; place < 4; place++)
         sim_flip(f.sim, sb_page_offset(&layout, 1, 1, place / 2, place % 2));
-    assert_succeeds(sb_volume_repair(f.volume, NULL, &findings, &f.error), &f.error);
-    assert_int_equal(findings.bad_bytes, 8 * SB_MIB + SB_FLAKE_BYTES);
-    free(findings.ranges);
+    assert_int_equal(fixture_repair(&f, false).found.bad_bytes, 8 * SB_MIB + SB_FLAKE_BYTES);
 
     assert_succeeds(sb_volume_grow(f.volume, 70 * SB_MIB, &f.error), &f.error);
     fixture_close(&f);

@@ -121,14 +121,13 @@ static void what_a_strategy_cannot_do_is_refused(void **state)
 static void mirrors_cover_for_each_other_and_repair_restores_them(void **state)
 {
     struct fixture f;
-    struct sb_findings findings;
     start(&f, SB_MIRRORED);
     sim_flip(f.sim, fixture_locate(&f, 7));
     switch_to(&f, SB_AES_256_GCM);
     sim_flip(f.sim, fixture_locate(&f, 8));
     fixture_expect(&f, 0, NUGGET, 1);
 
-    assert_succeeds(sb_volume_repair(f.volume, NULL, &findings, &f.error), &f.error);
+    struct sb_findings findings = fixture_repair(&f, false).found;
     assert_int_equal(findings.count, 0);
     assert_int_equal(findings.damaged_copies, 2);
     fixture_expect_clean(&f);

@@ -13,8 +13,7 @@ static const char *const damage_names[] = {
     [SB_DAMAGE_LOST] = "lost",
 };
 
-static json_t *describe_findings(const struct sb_findings *findings,
-                                 const struct sb_summary *summary, bool repaired)
+static json_t *describe_ranges(const struct sb_findings *findings, const struct sb_summary *summary)
 {
     json_t *ranges = json_array();
     for (size_t i = 0; i < findings->count; i++) {
@@ -26,15 +25,49 @@ static json_t *describe_findings(const struct sb_findings *findings,
                                                 describe_count(range->length), "damage",
                                                 damage_names[range->damage]));
     }
+    return ranges;
+}
+
+static json_t *describe_findings(const struct sb_findings *findings,
+                                 const struct sb_summary *summary, bool repaired)
+{
     return json_pack("{sb so so so so}", "repaired", repaired, "checked_bytes",
                      describe_count(findings->checked_bytes), "bad_bytes",
                      describe_count(findings->bad_bytes), "damaged_copies",
-                     describe_count(findings->damaged_copies), "bad_ranges", ranges);
+                     describe_count(findings->damaged_copies), "bad_ranges",
+                     describe_ranges(findings, summary));
 }
 
-static void print_findings(const json_t *findings)
+static uint64_t excess(uint64_t a, uint64_t b)
 {
-    const json_t *ranges = json_object_get(findings, "bad_ranges");
+    return a > b ? a - b : 0;
+}
+
+static uint64_t lost_bytes(const struct sb_findings *findings)
+{
+    return sb_findings_bytes(findings, SB_DAMAGE_LOST);
+}
+
+/* The fields of verify say what was found. What was done is what a second check shows. */
+static json_t *describe_repair(const struct sb_repair *repair, const struct sb_summary *summary)
+{
+    const struct sb_findings *found = &repair->found;
+    const struct sb_findings *left = &repair->left;
+    json_t *report = describe_findings(found, summary, true);
+    json_t *outcome = json_pack(
+        "{so so so so so}", "marked_lost_bytes",
+        describe_count(excess(lost_bytes(left), lost_bytes(found))), "restored_copies",
+        describe_count(excess(found->damaged_copies, left->damaged_copies)), "unrepaired_bytes",
+        describe_count(left->bad_bytes - lost_bytes(left)), "unrepaired_copies",
+        describe_count(left->damaged_copies), "remaining_ranges", describe_ranges(left, summary));
+    if (json_object_update_new(report, outcome) == 0)
+        return report;
+    json_decref(report);
+    return NULL;
+}
+
+static void print_ranges(const json_t *ranges)
+{
     for (size_t i = 0; i < json_array_size(ranges); i++) {
         const json_t *range = json_array_get(ranges, i);
         const char *export = text_at(range, "export");
@@ -42,56 +75,131 @@ static void print_findings(const json_t *findings)
                   count_at(range, "offset"), count_at(range, "length"), *export ? " of " : "",
                   export);
     }
+}
 
-    bool repaired = flag_at(findings, "repaired");
-    uint64_t bad = count_at(findings, "bad_bytes");
-    uint64_t copies = count_at(findings, "damaged_copies");
-    say_field("checked", "%s", SIZE_TEXT(count_at(findings, "checked_bytes")));
+static void print_findings(const json_t *report)
+{
+    uint64_t bad = count_at(report, "bad_bytes");
+    uint64_t copies = count_at(report, "damaged_copies");
+    print_ranges(json_object_get(report, "bad_ranges"));
+    say_field("checked", "%s", SIZE_TEXT(count_at(report, "checked_bytes")));
     if (copies > 0)
-        say_field(repaired ? "restored copies" : "damaged copies", "%" PRIu64, copies);
-    if (bad > 0 && repaired)
-        say_field("marked as lost", "%s, which fail with EIO until rewritten", SIZE_TEXT(bad));
-    else if (bad > 0)
+        say_field("damaged copies", "%" PRIu64, copies);
+    if (bad > 0)
         say_field("bad", "%s", SIZE_TEXT(bad));
     if (bad == 0 && copies == 0)
         say("No damage found.");
 }
 
-static enum sb_status check(struct target *target, bool repair, struct sb_findings *findings,
-                            struct sb_error *error)
+static void print_repair(const json_t *report)
 {
-    SB_TRY(target_need_closed(target, repair ? SB_STORE_WRITE : SB_STORE_READ, error));
-    SB_TRY(target_open_volume(target, !repair, error));
+    const json_t *ranges = json_object_get(report, "remaining_ranges");
+    uint64_t restored = count_at(report, "restored_copies");
+    uint64_t marked = count_at(report, "marked_lost_bytes");
+    uint64_t copies = count_at(report, "unrepaired_copies");
+    uint64_t bad = count_at(report, "unrepaired_bytes");
+    print_ranges(ranges);
+    say_field("checked", "%s", SIZE_TEXT(count_at(report, "checked_bytes")));
+    if (restored > 0)
+        say_field("restored copies", "%" PRIu64, restored);
+    if (marked > 0)
+        say_field("marked as lost", "%s, which fail with EIO until rewritten", SIZE_TEXT(marked));
+    if (copies > 0)
+        say_field("damaged copies", "%" PRIu64, copies);
+    if (bad > 0)
+        say_field("not repaired", "%s", SIZE_TEXT(bad));
+    if (json_array_size(ranges) == 0 && restored == 0 && copies == 0)
+        say(count_at(report, "bad_bytes") > 0 ? "No damage remains." : "No damage found.");
+}
 
-    struct sb_volume_info info;
-    sb_volume_describe(target->volume, &info);
-    struct progress progress;
-    const struct sb_progress hook = progress_start(&progress, repair ? "Repairing" : "Verifying");
-    SB_TRY((repair ? sb_volume_repair : sb_volume_verify)(target->volume, &hook, findings, error));
-    AUTO_JSON *report = describe_findings(findings, &info.summary, repair);
-    free(findings->ranges);
-    SB_TRY(target_close_volume(target, error));
-    return report_print(report, print_findings, target->arguments, error);
+static enum sb_status open_volume(struct target *target, bool writable, struct sb_volume_info *info,
+                                  struct sb_error *error)
+{
+    SB_TRY(target_need_closed(target, writable ? SB_STORE_WRITE : SB_STORE_READ, error));
+    SB_TRY(target_open_volume(target, !writable, error));
+    sb_volume_describe(target->volume, info);
+    return SB_OK;
+}
+
+static enum sb_status judge_findings(const struct sb_findings *findings, const char *name,
+                                     struct sb_error *error)
+{
+    uint64_t unreadable = sb_findings_bytes(findings, SB_DAMAGE_UNREADABLE);
+    if (unreadable > 0)
+        return sb_fail(error, SB_INTEGRITY,
+                       "%s of %s cannot be read, but may be intact; check the disk or its "
+                       "connection, and verify again",
+                       SIZE_TEXT(unreadable), name);
+    if (findings->bad_bytes > lost_bytes(findings))
+        return sb_fail(error, SB_INTEGRITY,
+                       "%s has %s of bad data; run sb-ctl repair, then rewrite those ranges from a "
+                       "backup",
+                       name, SIZE_TEXT(findings->bad_bytes));
+    if (findings->bad_bytes > 0)
+        return sb_fail(error, SB_INTEGRITY,
+                       "%s has %s of lost data; rewrite those ranges from a backup", name,
+                       SIZE_TEXT(findings->bad_bytes));
+    if (findings->damaged_copies > 0)
+        return sb_fail(error, SB_INTEGRITY,
+                       "%s has damaged second copies, but no data is lost; sb-ctl repair restores "
+                       "them",
+                       name);
+    return SB_OK;
 }
 
 enum sb_status run_verify(struct target *target, struct sb_error *error)
 {
-    struct sb_findings findings = {0};
-    SB_TRY(check(target, false, &findings, error));
-    if (findings.count > 0)
+    struct sb_volume_info info;
+    SB_TRY(open_volume(target, false, &info, error));
+    struct progress progress;
+    const struct sb_progress hook = progress_start(&progress, "Verifying");
+    struct sb_findings findings;
+    SB_TRY(sb_volume_verify(target->volume, &hook, &findings, error));
+
+    AUTO_JSON *report = describe_findings(&findings, &info.summary, false);
+    enum sb_status status = target_close_volume(target, error);
+    status = status ? status : report_print(report, print_findings, target->arguments, error);
+    status = status ? status : judge_findings(&findings, target->backing, error);
+    free(findings.ranges);
+    return status;
+}
+
+static enum sb_status judge_repair(const struct sb_repair *repair, const char *name,
+                                   struct sb_error *error)
+{
+    const struct sb_findings *left = &repair->left;
+    uint64_t unreadable = sb_findings_bytes(left, SB_DAMAGE_UNREADABLE);
+    if (unreadable > 0 && !repair->give_up_unreadable)
         return sb_fail(error, SB_INTEGRITY,
-                       "%s has %s of bad data; run sb-ctl repair, then rewrite those ranges from a "
-                       "backup",
-                       target->backing, SIZE_TEXT(findings.bad_bytes));
-    if (findings.damaged_copies > 0)
+                       "%s of %s cannot be read, and were left as they are; check the disk or its "
+                       "connection, and only if they are gone for good, repair with "
+                       "--give-up-unreadable",
+                       SIZE_TEXT(unreadable), name);
+    if (left->bad_bytes > lost_bytes(left) || left->damaged_copies > 0)
         return sb_fail(error, SB_INTEGRITY,
-                       "%s has damaged second copies, but no data is lost; sb-ctl repair restores "
-                       "them",
-                       target->backing);
+                       "%s is still damaged; check the disk, and repair again%s", name,
+                       repair->give_up_unreadable
+                           ? ""
+                           : "; what cannot be read is given up only with --give-up-unreadable");
     return SB_OK;
 }
 
 enum sb_status run_repair(struct target *target, struct sb_error *error)
 {
-    return check(target, true, &(struct sb_findings){0}, error);
+    struct sb_volume_info info;
+    SB_TRY(open_volume(target, true, &info, error));
+    struct progress progress;
+    const struct sb_progress hook = progress_start(&progress, "Repairing");
+    struct sb_repair repair = {.give_up_unreadable =
+                                   given(target->arguments, OPT_GIVE_UP_UNREADABLE)};
+    SB_TRY(sb_volume_repair(target->volume, &hook, &repair, error));
+
+    /* What was done is durable already, so it is reported even if the close fails. */
+    AUTO_JSON *report = describe_repair(&repair, &info.summary);
+    enum sb_status status = report_print(report, print_repair, target->arguments, error);
+    status = status ? status : target_close_volume(target, error);
+    status = status ? status : judge_repair(&repair, target->backing, error);
+    free(repair.found.ranges);
+    free(repair.left.ranges);
+    return status;
 }
