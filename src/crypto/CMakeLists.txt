@@ -1,5 +1,5 @@
 add_library(sb_crypto STATIC
-            blake2b.c keys.c memory.c stretch.c
+            argon2_run.c blake2b.c keys.c memory.c stretch.c
             cipher.c engine.c measure.c tagger.c
             aes.c af_alg.c chacha.c freestyle.c hc.c rabbit.c salsa.c sosemanuk.c xts.c
             kernels/kernels.c)

@@ -1,15 +1,20 @@
 #include "crypto/keys.h"
 
 #include <assert.h>
+#include <errno.h>
 #include <sodium.h>
+#include <stdatomic.h>
 #include <string.h>
+#include <sys/mman.h>
 
+#include "base/log.h"
 #include "crypto/blake2b.h"
 
 enum {
     LABEL_BYTES = 16,
     NONCE_BYTES = crypto_aead_xchacha20poly1305_ietf_NPUBBYTES,
     SECRET_ALIGNMENT = 64,
+    AEAD_STACK_BYTES = 8 << 10, /* where libsodium's vector code spills keys and keystream */
 };
 
 enum sb_status sb_crypto_init(struct sb_error *error)
@@ -19,6 +24,16 @@ enum sb_status sb_crypto_init(struct sb_error *error)
     return SB_OK;
 }
 
+void sb_secret_lock(const void *secret, size_t size)
+{
+    static atomic_flag warned = ATOMIC_FLAG_INIT;
+    if (mlock(secret, size) != 0 && !atomic_flag_test_and_set(&warned))
+        sb_log(SB_LOG_WARNING,
+               "cannot lock all keys in memory (%s), so they may be written to swap; raise the "
+               "memory-lock limit (ulimit -l)",
+               errno == ENOMEM || errno == EPERM ? "the limit is too low" : strerror(errno));
+}
+
 void *sb_secret_new(size_t size)
 {
     if (size > SIZE_MAX - SECRET_ALIGNMENT)
@@ -26,7 +41,11 @@ void *sb_secret_new(size_t size)
     /* libsodium ends the block at the guard page, so only a round size gives an aligned start. */
     size = (size + SECRET_ALIGNMENT - 1) / SECRET_ALIGNMENT * SECRET_ALIGNMENT;
     void *secret = sodium_malloc(size);
-    return secret ? memset(secret, 0, size) : NULL;
+    if (!secret)
+        return NULL;
+    /* libsodium has tried, but does not tell of a failure. */
+    sb_secret_lock(secret, size);
+    return memset(secret, 0, size);
 }
 
 void sb_secret_free(void *secret)
@@ -89,12 +108,15 @@ void sb_wrap(uint8_t wrapped[static SB_WRAPPED_BYTES], const uint8_t secret[stat
     sb_random(wrapped, NONCE_BYTES);
     crypto_aead_xchacha20poly1305_ietf_encrypt(wrapped + NONCE_BYTES, NULL, secret, SB_KEY_BYTES,
                                                context, length, NULL, wrapped, key);
+    sb_wipe_stack(AEAD_STACK_BYTES);
 }
 
 bool sb_unwrap(uint8_t secret[static SB_KEY_BYTES], const uint8_t wrapped[static SB_WRAPPED_BYTES],
                const uint8_t key[static SB_KEY_BYTES], const void *context, size_t length)
 {
-    return crypto_aead_xchacha20poly1305_ietf_decrypt(secret, NULL, NULL, wrapped + NONCE_BYTES,
-                                                      SB_WRAPPED_BYTES - NONCE_BYTES, context,
-                                                      length, wrapped, key) == 0;
+    bool authentic = crypto_aead_xchacha20poly1305_ietf_decrypt(
+                         secret, NULL, NULL, wrapped + NONCE_BYTES, SB_WRAPPED_BYTES - NONCE_BYTES,
+                         context, length, wrapped, key) == 0;
+    sb_wipe_stack(AEAD_STACK_BYTES);
+    return authentic;
 }

@@ -17,7 +17,10 @@ enum {
 /* Call before anything else in this module, as often as you like. */
 enum sb_status sb_crypto_init(struct sb_error *error);
 
-/* Zeroed memory between guard pages, left out of core dumps, and locked if the limit allows. */
+/* Keeps memory out of swap if the limit allows. The first time that it does not, it warns. */
+void sb_secret_lock(const void *secret, size_t size);
+
+/* Zeroed memory between guard pages, left out of core dumps, and locked in that way. */
 void *sb_secret_new(size_t size);
 /* Wipes and frees. NULL is ignored. */
 void sb_secret_free(void *secret);
@@ -69,7 +72,8 @@ struct sb_cost_request {
 enum sb_status sb_cost_tune(struct sb_cost *cost, const struct sb_cost_request *request,
                             struct sb_error *error);
 
-/* Argon2id. Too little memory is SB_NO_MEMORY, with the amount needed. */
+/* Argon2id, perhaps in a child process. Too little memory is SB_NO_MEMORY, with the amount needed.
+ */
 enum sb_status sb_stretch(uint8_t key[static SB_KEY_BYTES], const void *passphrase, size_t length,
                           const uint8_t salt[static SB_SALT_BYTES], const struct sb_cost *cost,
                           struct sb_error *error);

@@ -1,13 +1,13 @@
 /* Argon2id, and the choice of its costs. */
 #include "crypto/keys.h"
 
-#include <argon2.h>
 #include <inttypes.h>
 #include <sys/mman.h>
 #include <sys/resource.h>
 
 #include "base/clock.h"
 #include "base/util.h"
+#include "crypto/argon2_run.h"
 #include "crypto/memory.h"
 
 enum {
@@ -86,11 +86,7 @@ enum sb_status sb_stretch(uint8_t key[static SB_KEY_BYTES], const void *passphra
         .free_cbk = unmap_blocks,
     };
     context.out = key;
-    int result = argon2id_ctx(&context);
-    if (result == ARGON2_THREAD_FAIL) {
-        context.threads = 1;
-        result = argon2id_ctx(&context);
-    }
+    int result = sb_argon2_run(&context);
     if (result == ARGON2_MEMORY_ALLOCATION_ERROR || result == ARGON2_MEMORY_TOO_MUCH)
         return fail_for_memory(cost, error);
     if (result != ARGON2_OK)
