@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "base/bytes.h"
+#include "base/log.h"
 #include "volume/header_codec.h"
 #include "volume/layout.h"
 #include "volume/recover.h"
@@ -34,6 +35,9 @@ enum {
     SLOT_SALT = 16,
     SLOT_WRAPPED = 32,
     SLOT_ARGON2ID = 1,
+
+    READ_ATTEMPTS = 3,
+    MAC_STACK_BYTES = 4 << 10,
 };
 
 bool sb_header_recognise(const struct sb_header_block *block)
@@ -53,6 +57,7 @@ static void compute_mac(uint8_t mac[static SB_HASH_BYTES], const struct sb_heade
                         const uint8_t master[static SB_KEY_BYTES])
 {
     sb_derive(mac, master, "header", block->bytes, AT_MAC);
+    sb_wipe_stack(MAC_STACK_BYTES);
 }
 
 bool sb_keyring_owns(const struct sb_keyring *keyring, const struct sb_header_block *block)
@@ -151,8 +156,8 @@ enum sb_status sb_header_decode(struct sb_header *header, const struct sb_header
     SB_TRY(sb_crypto_init(error));
     if (!sb_header_recognise(block))
         return sb_fail(error, SB_IO,
-                       "%s is not a StrongBox volume; sb-init makes one, and sb-ctl header restore "
-                       "brings back a destroyed header",
+                       "%s is not a StrongBox volume: it has no header; check the name, and that "
+                       "the right disk is there",
                        name);
     if (is_intact(block)) {
         SB_TRY(check_supported(block->bytes, name, error));
@@ -200,19 +205,46 @@ int sb_header_fetch(struct sb_header_block *block, struct sb_store *store, unsig
     return rc;
 }
 
+/* One error or one wrong bit does not make a copy bad: it is read again, from the medium. */
+static int fetch_patiently(struct sb_header_block *block, struct sb_store *store, unsigned copy)
+{
+    int rc = sb_header_fetch(block, store, copy);
+    for (int attempt = 1; attempt < READ_ATTEMPTS && !is_intact(block); attempt++) {
+        (void)store->ops->drop_cache(store);
+        rc = sb_header_fetch(block, store, copy);
+    }
+    return rc;
+}
+
+/* Commit records tell a volume that has lost its headers from something that never was one. */
+static enum sb_status explain_absence(struct sb_store *store, struct sb_error *error)
+{
+    struct sb_survey survey;
+    struct sb_error ignored;
+    if (sb_recover_survey(&survey, store, NULL, &ignored) != SB_OK)
+        return error->status;
+    return sb_fail(error, SB_IO,
+                   "%s holds the StrongBox volume %s, but both its headers are gone; sb-ctl header "
+                   "restore brings them back from a header backup",
+                   store->name, sb_uuid_text((char[SB_UUID_TEXT]){0}, survey.found[0].record.uuid));
+}
+
 enum sb_status sb_header_read(struct sb_header_block copies[static SB_HEADER_COPIES],
                               struct sb_store *store, struct sb_error *error)
 {
+    SB_TRY(sb_crypto_init(error));
     int failure = 0;
+    bool recognised = false;
     for (unsigned copy = 0; copy < SB_HEADER_COPIES; copy++) {
-        int rc = sb_header_fetch(&copies[copy], store, copy);
+        int rc = fetch_patiently(&copies[copy], store, copy);
         failure = rc ? rc : failure;
+        recognised |= sb_header_recognise(&copies[copy]);
     }
     struct sb_header header;
     enum sb_status status = sb_header_newest(&header, copies, SB_HEADER_COPIES, store->name, error);
     if (status != SB_OK && failure)
         return sb_fail_errno(error, failure, "cannot read the header of %s", store->name);
-    return status;
+    return recognised ? status : explain_absence(store, error);
 }
 
 enum sb_status sb_header_put(struct sb_store *store, const struct sb_header_block *block,
@@ -228,9 +260,29 @@ enum sb_status sb_header_put(struct sb_store *store, const struct sb_header_bloc
 static uint64_t worth(struct sb_store *store, unsigned copy)
 {
     struct sb_header_block block;
-    if (sb_header_fetch(&block, store, copy) != 0)
+    if (fetch_patiently(&block, store, copy) != 0)
         return 1; /* It may be whole, so it is worth more than one that is known not to be. */
     return is_intact(&block) ? 1 + sb_get_le64(block.bytes + AT_SEQUENCE) : 0;
+}
+
+bool sb_header_reads_back(struct sb_store *store, const struct sb_header_block *block,
+                          unsigned copy)
+{
+    for (int attempt = 0; attempt < READ_ATTEMPTS; attempt++) {
+        struct sb_header_block stored;
+        if (store->ops->drop_cache(store) == 0 && sb_header_fetch(&stored, store, copy) == 0 &&
+            memcmp(&stored, block, sizeof(stored)) == 0)
+            return true;
+    }
+    return false;
+}
+
+static enum sb_status fail_to_read_back(const struct sb_store *store, struct sb_error *error)
+{
+    return sb_fail(error, SB_IO,
+                   "the header of %s does not read back as it was written, so the change may or "
+                   "may not hold; discard no key, and check the disk",
+                   store->name);
 }
 
 enum sb_status sb_header_write(struct sb_store *store, const struct sb_header_block *block,
@@ -241,5 +293,18 @@ enum sb_status sb_header_write(struct sb_store *store, const struct sb_header_bl
 
     unsigned first = worth(store, 1) < worth(store, 0);
     SB_TRY(sb_header_put(store, block, first, error));
-    return sb_header_put(store, block, !first, error);
+    /* The other copy may have the only key that works. Where the aim is to have none, go on. */
+    bool erasing = sb_is_zero(block->bytes + AT_SLOTS, AT_MAC - AT_SLOTS);
+    bool first_holds = sb_header_reads_back(store, block, first);
+    if (!first_holds && !erasing)
+        return fail_to_read_back(store, error);
+
+    SB_TRY(sb_header_put(store, block, !first, error));
+    bool second_holds = sb_header_reads_back(store, block, !first);
+    if (erasing && !(first_holds && second_holds))
+        return fail_to_read_back(store, error);
+    if (!second_holds)
+        sb_log(SB_LOG_WARNING, "%s: copy %u of the header does not read back; check the disk",
+               store->name, !first);
+    return SB_OK;
 }

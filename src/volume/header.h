@@ -53,7 +53,7 @@ bool sb_header_recognise(const struct sb_header_block *block);
 enum sb_status sb_header_decode(struct sb_header *header, const struct sb_header_block *block,
                                 const char *name, struct sb_error *error);
 
-/* Reads both copies; one that cannot be read comes back as zeros. Fails unless one decodes. */
+/* Reads both copies, a bad one repeatedly; an unreadable one is zeros. Fails unless one decodes. */
 enum sb_status sb_header_read(struct sb_header_block copies[static SB_HEADER_COPIES],
                               struct sb_store *store, struct sb_error *error);
 
@@ -61,7 +61,8 @@ enum sb_status sb_header_read(struct sb_header_block copies[static SB_HEADER_COP
 enum sb_status sb_header_newest(struct sb_header *header, const struct sb_header_block *copies,
                                 size_t count, const char *name, struct sb_error *error);
 
-/* Replaces both copies, one at a time and the worse one first, with a barrier after each. */
+/* Replaces both copies, one at a time and the worse one first, reading each back after a barrier.
+ */
 enum sb_status sb_header_write(struct sb_store *store, const struct sb_header_block *block,
                                struct sb_error *error);
 
@@ -83,7 +84,10 @@ enum sb_status sb_keyring_unlock(struct sb_keyring **keyring, const struct sb_he
                                  size_t count, const struct sb_passphrase *passphrase, int slot,
                                  const char *name, struct sb_error *error);
 
-/* Fills slot `*slot`, used or not; with SB_ANY_SLOT, the first free one, and says which. */
+/*
+ * Fills slot `*slot`, used or not; with SB_ANY_SLOT, the first free one, and says which. Nothing
+ * changes unless the new slot has been seen to open, so Argon2 runs twice.
+ */
 enum sb_status sb_keyring_set_slot(struct sb_keyring *keyring, int *slot,
                                    const struct sb_passphrase *passphrase,
                                    const struct sb_cost *cost, struct sb_error *error);

@@ -18,6 +18,10 @@ int sb_header_fetch(struct sb_header_block *block, struct sb_store *store, unsig
 enum sb_status sb_header_put(struct sb_store *store, const struct sb_header_block *block,
                              unsigned copy, struct sb_error *error);
 
+/* Whether that copy, read from the medium, is `block`. One bad read does not decide it. */
+bool sb_header_reads_back(struct sb_store *store, const struct sb_header_block *block,
+                          unsigned copy);
+
 /* A random master key and UUID, and no key slots. */
 enum sb_status sb_keyring_new(struct sb_keyring **keyring, unsigned record_bytes, unsigned spares,
                               struct sb_error *error);

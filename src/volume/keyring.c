@@ -179,6 +179,52 @@ enum sb_status sb_keyring_unlock(struct sb_keyring **keyring, const struct sb_he
     return status;
 }
 
+/* What making a slot needs to keep secret. */
+struct scratch {
+    uint8_t stretched[SB_KEY_BYTES];
+    uint8_t master[SB_KEY_BYTES];
+};
+
+/*
+ * Opens a slot from its encoded bytes, as the next unlock will. One wrong bit in the gigabyte that
+ * Argon2 went through would otherwise make a slot that no key opens.
+ */
+static enum sb_status prove_slot(const struct sb_keyring *keyring, const struct sb_header *header,
+                                 int slot, const struct sb_passphrase *passphrase,
+                                 struct scratch *scratch, struct sb_error *error)
+{
+    struct sb_header_block block;
+    struct sb_header decoded;
+    const struct sb_key_slot *key = &decoded.slots[slot];
+    sb_wipe(scratch, sizeof(*scratch));
+    sb_header_encode(&block, header, NULL);
+    SB_TRY(sb_header_decode(&decoded, &block, "the volume", error));
+    SB_TRY(sb_stretch(scratch->stretched, passphrase->bytes, passphrase->length, key->salt,
+                      &key->cost, error));
+    if (sb_unwrap(scratch->master, key->wrapped, scratch->stretched, decoded.uuid, SB_UUID_BYTES) &&
+        sb_equal(scratch->master, keyring->master, SB_KEY_BYTES))
+        return SB_OK;
+    return sb_fail(error, SB_IO,
+                   "the new key slot did not open when it was tried, so it was not stored; this "
+                   "machine's memory may be faulty");
+}
+
+static enum sb_status make_slot(struct sb_keyring *keyring, int slot,
+                                const struct sb_passphrase *passphrase, const struct sb_cost *cost,
+                                struct scratch *scratch, struct sb_error *error)
+{
+    struct sb_header header = keyring->header;
+    struct sb_key_slot *key = &header.slots[slot];
+    *key = (struct sb_key_slot){.used = true, .cost = *cost};
+    sb_random(key->salt, SB_SALT_BYTES);
+    SB_TRY(sb_stretch(scratch->stretched, passphrase->bytes, passphrase->length, key->salt, cost,
+                      error));
+    sb_wrap(key->wrapped, keyring->master, scratch->stretched, header.uuid, SB_UUID_BYTES);
+    SB_TRY(prove_slot(keyring, &header, slot, passphrase, scratch, error));
+    keyring->header = header;
+    return SB_OK;
+}
+
 enum sb_status sb_keyring_set_slot(struct sb_keyring *keyring, int *slot,
                                    const struct sb_passphrase *passphrase,
                                    const struct sb_cost *cost, struct sb_error *error)
@@ -196,18 +242,11 @@ enum sb_status sb_keyring_set_slot(struct sb_keyring *keyring, int *slot,
                        "all %d key slots are in use; free one with sb-ctl key remove",
                        SB_KEY_SLOTS);
 
-    uint8_t *stretched = sb_secret_new(SB_KEY_BYTES);
-    if (!stretched)
+    struct scratch *scratch = sb_secret_new(sizeof(*scratch));
+    if (!scratch)
         return sb_fail(error, SB_NO_MEMORY, "out of memory for the keys");
-    struct sb_key_slot key = {.used = true, .cost = *cost};
-    sb_random(key.salt, SB_SALT_BYTES);
-    enum sb_status status =
-        sb_stretch(stretched, passphrase->bytes, passphrase->length, key.salt, cost, error);
-    if (status == SB_OK) {
-        sb_wrap(key.wrapped, keyring->master, stretched, keyring->header.uuid, SB_UUID_BYTES);
-        keyring->header.slots[*slot] = key;
-    }
-    sb_secret_free(stretched);
+    enum sb_status status = make_slot(keyring, *slot, passphrase, cost, scratch, error);
+    sb_secret_free(scratch);
     return status;
 }
 

@@ -103,8 +103,10 @@ enum sb_status sb_volume_assume(struct sb_volume *volume, const struct sb_record
 
     volume->record = *record;
     sb_clear_journal(volume->record.roots, sizeof(record->roots), SB_PAGE_RECORD);
-    if (!volume->workshop.all && sb_workshop_init(volume) != 0)
+    if (!volume->workshop.all && sb_workshop_init(volume) != 0) {
+        SB_TRY(sb_engine_check(error));
         return out_of_memory(volume->store, error);
+    }
     return SB_OK;
 }
 

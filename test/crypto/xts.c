@@ -32,6 +32,16 @@ ssize_t SENDMSG(__wrap_)(int fd, const struct msghdr *message, int flags)
     return failure ? -1 : SENDMSG(__real_)(fd, message, flags);
 }
 
+/* 1: open as usual. Otherwise the result, with no socket behind it. */
+static int pretended_open = 1;
+
+__typeof__(sb_ecb_open) __real_sb_ecb_open, __wrap_sb_ecb_open;
+int __wrap_sb_ecb_open(struct sb_ecb *ecb)
+{
+    *ecb = (struct sb_ecb){-1, -1};
+    return pretended_open == 1 ? __real_sb_ecb_open(ecb) : pretended_open;
+}
+
 static struct sb_error error;
 static struct sb_engine *openssl, *kernel;
 static uint8_t key[SB_KEY_BYTES], tags[FLAKES][SB_TAG_BYTES], expected_tags[FLAKES][SB_TAG_BYTES];
@@ -154,6 +164,20 @@ static void a_failed_request_condemns_no_flake(void **state)
     assert_memory_equal(got, plain, sizeof(got));
 }
 
+/* Linux 7.3 answers ENOENT to a process that has given up its capabilities. */
+static void a_refusal_after_the_choice_is_named(void **state)
+{
+    (void)state;
+    pretended_open = 0;
+    assert_int_equal(sb_engine_choose_xts("af-alg", &error), SB_OK);
+    assert_int_equal(sb_engine_check(&error), SB_OK);
+    pretended_open = -ENOENT;
+    assert_null(sb_engine_new());
+    assert_int_equal(sb_engine_check(&error), SB_IO);
+    assert_non_null(strstr(error.message, "af_alg_restrict"));
+    pretended_open = 1;
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -161,6 +185,7 @@ int main(void)
         cmocka_unit_test(the_kernel_gives_the_same_bytes_as_openssl),
         cmocka_unit_test(a_flake_takes_one_request_instead_of_eight),
         cmocka_unit_test(a_failed_request_condemns_no_flake),
+        cmocka_unit_test(a_refusal_after_the_choice_is_named),
     };
     if (sb_crypto_init(&error) != SB_OK)
         return 1;
