@@ -8,6 +8,7 @@
 #include <sys/stat.h>
 
 #include "base/log.h"
+#include "cmd/key_warning.h"
 #include "cmd/prompt.h"
 #include "cmd/units.h"
 
@@ -170,7 +171,22 @@ static enum sb_status try_key(struct sb_keyring **keyring, const struct unlock_r
     if (hint)
         return sb_fail(error, SB_DENIED, "wrong key for %s, but it would open %s", request->name,
                        hint);
+    if (status == SB_OK && request->kept) {
+        *request->kept = *key;
+        *key = (struct secret){0};
+    }
     return status;
+}
+
+static enum sb_status ask_again(const struct secret *key, struct sb_error *error)
+{
+    if (!prompt_is_interactive())
+        return SB_OK;
+    AUTO_SECRET again = {0};
+    SB_TRY(prompt_secret(&again, "Repeat the passphrase: ", error));
+    if (again.length != key->length || !sb_equal(again.bytes, key->bytes, key->length))
+        return sb_fail(error, SB_DENIED, "the passphrases do not match; nothing was changed");
+    return SB_OK;
 }
 
 static enum sb_status ask_and_unlock(struct sb_keyring **keyring,
@@ -188,11 +204,15 @@ static enum sb_status ask_and_unlock(struct sb_keyring **keyring,
         AUTO_SECRET key = {0};
         SB_TRY(systemd ? prompt_systemd(&key, question, uuid, error)
                        : prompt_secret(&key, question, error));
-        if (key.length == 0 && request->optional)
+        bool empty = key.length == 0;
+        if (empty && request->optional)
             return SB_OK;
-        enum sb_status status =
-            key.length ? try_key(keyring, request, &key, error) : refuse_empty(OPT_KEY_FILE, error);
-        if (status == SB_OK || (status != SB_DENIED && key.length > 0) || --tries == 0)
+        enum sb_status status = empty ? refuse_empty(OPT_KEY_FILE, error) : SB_OK;
+        if (status == SB_OK && !systemd && given(request->arguments, OPT_VERIFY_PASSPHRASE))
+            status = ask_again(&key, error);
+        if (status == SB_OK)
+            status = try_key(keyring, request, &key, error);
+        if (status == SB_OK || (status != SB_DENIED && !empty) || --tries == 0)
             return status;
         sb_log(SB_LOG_ERROR, "%s", error->message);
     }
@@ -229,20 +249,19 @@ enum sb_status key_unlock(struct sb_keyring **keyring, const struct unlock_reque
 enum sb_status key_read_new(struct secret *key, const struct arguments *arguments,
                             enum option_id file, const char *name, struct sb_error *error)
 {
-    if (given(arguments, file))
-        return read_key_file(key, key_file_of(arguments, file), error);
+    if (given(arguments, file)) {
+        SB_TRY(read_key_file(key, key_file_of(arguments, file), error));
+        warn_of_new_key(key, true);
+        return SB_OK;
+    }
 
     char question[QUESTION_BYTES];
     SB_TRY(prompt_secret(key, phrase(question, "New passphrase for %.256s: ", name), error));
     if (key->length == 0)
         return refuse_empty(file, error);
-    if (!prompt_is_interactive())
-        return SB_OK;
-
-    AUTO_SECRET again = {0};
-    SB_TRY(prompt_secret(&again, "Repeat the passphrase: ", error));
-    if (again.length != key->length || !sb_equal(again.bytes, key->bytes, key->length))
-        return sb_fail(error, SB_DENIED, "the passphrases do not match; nothing was changed");
+    if (given(arguments, OPT_VERIFY_PASSPHRASE) || !given(arguments, OPT_BATCH_MODE))
+        SB_TRY(ask_again(key, error));
+    warn_of_new_key(key, false);
     return SB_OK;
 }
 
@@ -266,8 +285,8 @@ enum sb_status key_read_binding(struct sb_binding *binding, struct secret *devic
         .take_slot = given(arguments, OPT_TAKE_SLOT),
     };
     const char *path = arguments->text[OPT_COUNTER_KEY];
-    bool rpmb = binding->spec && strncmp(binding->spec, "rpmb:", 5) == 0;
-    if (binding->take_slot && !(rpmb && strstr(binding->spec, ",slot=")))
+    bool rpmb = binding->spec && sb_counter_takes_key(binding->spec);
+    if (binding->take_slot && !(rpmb && sb_counter_names_slot(binding->spec)))
         return sb_fail(error, SB_USAGE, "--take-slot needs --counter rpmb:DEVICE,slot=N");
     if (!path)
         return SB_OK;

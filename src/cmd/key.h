@@ -21,7 +21,8 @@ struct unlock_request {
     const struct sb_header_block *copies;
     size_t count;
     int slot;
-    bool optional; /* an empty passphrase then gives SB_OK, and no keyring */
+    bool optional;       /* an empty passphrase then gives SB_OK, and no keyring */
+    struct secret *kept; /* if not NULL, it takes the key that worked */
 };
 
 /* Gets an existing key and unlocks the header with it. A person has three tries. */

@@ -1,12 +1,13 @@
 """Where keys come from, the key slots, header backups, and erase."""
 
 import contextlib
+import os
 import signal
 
 import pytest
 
-from harness import CHEAP, MIB, PASSPHRASE, Volume, is_sanitized, overwrite, wait_for
-from .support import Terminal, error_of, flip, noise, process_status
+from harness import CHEAP, MIB, PASSPHRASE, Volume, as_user, is_sanitized, overwrite, wait_for
+from .support import Terminal, error_of, flip, needs_root, noise, process_status
 
 TYPED = PASSPHRASE.decode()
 
@@ -293,3 +294,117 @@ def test_erase_wipes_the_slots_of_damaged_headers(box, volume, options):
     assert counter.exists() == bool(options)
     box.run("sb-ctl", "erase", "--force", *options, "key", status=4)
     assert box.key.read_bytes() == PASSPHRASE
+
+
+@needs_root
+@pytest.mark.parametrize("tasks", [1, 2, 3, 4])
+def test_keys_made_under_a_thread_limit_work_without_it(box, tasks):
+    if is_sanitized():
+        pytest.skip("sanitizers need threads of their own")
+    uid = 1_000_000 + os.getpid()  # The limit counts all of a user's tasks.
+    box.become(uid)
+    limited = [*as_user(uid), "prlimit", f"--nproc={tasks}"]
+    cost = ["--pbkdf-memory", str(64 * 1024), "--pbkdf-force-iterations", "1"]
+    box.init("--size", "8M", *cost, "disk.sb", prefix=limited)
+    volume = Volume(box, "disk.sb")
+    volume.ctl("key", "change", *cost, "--new-key-file", key_file(box, "second"), prefix=limited)
+    assert slot_of(volume, "second") == 0
+
+
+def test_argon2_works_where_children_are_ignored(volume):
+    add(volume, "second", preexec_fn=lambda: signal.signal(signal.SIGCHLD, signal.SIG_IGN))
+    assert slot_of(volume, "second") == 1
+
+
+def test_keys_that_cannot_be_locked_draw_one_warning(box, volume):
+    if is_sanitized():
+        pytest.skip("sanitizers make mlock do nothing")
+    assert volume.ctl("verify").stderr == ""
+    limited = ["prlimit", "--memlock=0"]
+    if os.geteuid() == 0:
+        limited += ["setpriv", "--bounding-set=-ipc_lock"]
+    for result in (volume.ctl("verify", prefix=limited), add(volume, "second", prefix=limited),
+                   box.init("--size", "8M", "new.sb", prefix=limited)):
+        assert "warning: cannot lock all keys" in error_of(result)
+    with volume.serve(prefix=limited) as daemon:
+        assert daemon.log().count("cannot lock all keys") == 1
+
+
+@pytest.mark.parametrize("key, warning", [
+    (b"word\n", "ends in a newline"), (b"word\r\n", "a carriage return and a newline"),
+    (b"word\r", "ends in a carriage return,"), (b"word ", "a space"),
+    ("caf\xe9".encode(), "beyond ASCII"), ("cafe\u0301".encode(), "beyond ASCII"),
+    (b"\xef\xbb\xbfword", "byte order mark"),
+    (b"two words", None), (b"\x01binary\n", None), (b"\xff\xfebinary\n", None)])
+def test_a_key_file_that_is_hard_to_type_is_kept_with_a_warning(box, volume, key, warning):
+    key_file(box, "odd", key)
+    for result in (box.init("--size", "8M", "-d", "odd", "new.sb"),
+                   volume.ctl("key", "add", *CHEAP, "--new-key-file", "odd")):
+        assert warning in result.stderr if warning else result.stderr == ""
+    assert slot_of(volume, "odd") == 1
+    assert volume.ctl("verify", "-d", "odd").stderr == ""
+
+
+@pytest.mark.parametrize("line, warning", [
+    ("word\r", "carriage return"), ("caf\xe9", "beyond ASCII"), ("caf\udce9", "beyond ASCII"),
+    ("wrd\x1b[Do", "control characters")])
+def test_a_passphrase_that_is_hard_to_repeat_is_kept_with_a_warning(box, volume, line, warning):
+    assert warning in error_of(volume.ctl("key", "change", *CHEAP, input=line + "\n"))
+    assert slot_of(volume, key_file(box, "same", line.encode(errors="surrogateescape"))) == 0
+
+
+def test_batch_mode_asks_once_and_verify_passphrase_twice(box):
+    terminal = Terminal(box, "sb-init", "-q", "--size", "8M", *CHEAP, "disk.sb")
+    terminal.answer("New passphrase", TYPED)
+    assert terminal.finish() == 0
+    terminal = Terminal(box, "sb-ctl", "verify", "-qy", "disk.sb")
+    for again in ("a slip", TYPED):
+        terminal.answer("Passphrase for", TYPED)
+        terminal.answer("Repeat", again)
+    assert terminal.finish() == 0 and "do not match" in terminal.screen
+
+
+@pytest.mark.parametrize("answer, left", [("no", [0, 1]), (" Yes ", [1])])
+def test_removing_the_only_key_seen_to_work_asks_first(box, volume, answer, left):
+    add(volume, "forgotten")
+    terminal = Terminal(box, "sb-ctl", "key", "remove", "disk.sb")
+    terminal.answer("Passphrase for", TYPED)
+    terminal.answer("Type YES", answer)
+    assert terminal.finish() == len(left) - 1
+    assert slots(volume) == left
+
+
+def test_a_key_that_outlives_its_removal_is_pointed_out(box, either):
+    for _ in range(2):
+        either.ctl("key", "add", *CHEAP, "--new-key-file", "key")
+    change = ["key", "change", *CHEAP, "--new-key-file", key_file(box, "second")]
+    assert "also in slot 1" in error_of(either.ctl(*change))
+    assert "also in slot 2" in error_of(either.ctl("key", "remove"))
+    assert either.ctl("key", "remove").stderr == ""
+    assert slot_of(either, "key") is None
+
+
+def test_a_backup_that_does_not_read_back_is_no_backup(box, volume):
+    failing = ["strace", "-o", "/dev/null", "-P", box.dir / "backup", "-e",
+               "inject=pread64:error=EIO"]
+    volume.ctl("header", "backup", "--file", "backup", status=4, prefix=failing,
+               env={"ASAN_OPTIONS": "detect_leaks=0"})
+    assert not (box.dir / "backup").exists()
+
+
+def test_a_backup_without_keys_draws_a_warning(box, volume):
+    volume.ctl("erase", "--force")
+    result = box.run("sb-ctl", "header", "backup", "--file", "backup", "disk.sb")
+    assert "can open nothing" in error_of(result)
+
+
+def test_a_missing_header_never_brings_advice_to_format(box, volume):
+    dump = volume.report("dump")
+    for copy in dump["headers"]:
+        overwrite(volume.path, copy["offset"], bytes(4096))
+    for message in (volume.refuse(status=4), error_of(volume.ctl("dump", status=4)),
+                    error_of(volume.ctl("repair", status=4))):
+        assert dump["uuid"] in message and "header restore" in message and "sb-init" not in message
+    message = error_of(box.run("sb-ctl", "dump", key_file(box, "other", noise(2 * MIB)), status=4))
+    assert "not a StrongBox volume" in message
+    assert "sb-init" not in message and "restore" not in message

@@ -5,6 +5,7 @@
 #include <string.h>
 
 #include "base/files.h"
+#include "base/log.h"
 #include "cmd/ctl/verbs.h"
 #include "cmd/program.h"
 #include "cmd/prompt.h"
@@ -40,6 +41,25 @@ static enum sb_status choose_copy(struct target *target, const struct sb_header_
     return SB_OK;
 }
 
+static int read_back(int fd, const struct sb_header_block *block)
+{
+    struct sb_header_block stored;
+    (void)posix_fadvise(fd, 0, 0, POSIX_FADV_DONTNEED);
+    int rc = sb_pread_all(fd, &stored, sizeof(stored), 0);
+    return rc == 0 && memcmp(&stored, block, sizeof(stored)) != 0 ? -EIO : rc;
+}
+
+static bool has_keys(const struct sb_header_block *block)
+{
+    struct sb_header header = {0};
+    struct sb_error ignored;
+    bool found = false;
+    if (sb_header_decode(&header, block, "", &ignored) == SB_OK)
+        for (int slot = 0; slot < SB_KEY_SLOTS; slot++)
+            found |= header.slots[slot].used;
+    return found;
+}
+
 enum sb_status run_header_backup(struct target *target, struct sb_error *error)
 {
     const char *path;
@@ -49,17 +69,22 @@ enum sb_status run_header_backup(struct target *target, struct sb_error *error)
     SB_TRY(target_read_header(target, error));
     SB_TRY(choose_copy(target, &block, error));
 
-    SB_AUTO_CLOSE int fd = open(path, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0600);
+    SB_AUTO_CLOSE int fd = open(path, O_RDWR | O_CREAT | O_EXCL | O_CLOEXEC, 0600);
     if (fd < 0 && errno == EEXIST)
         return sb_fail(error, SB_BUSY, "%s already exists; choose another --file", path);
     int rc = fd < 0 ? -errno : sb_pwrite_all(fd, block, sizeof(*block), 0);
     if (rc == 0)
         rc = fsync(fd) == 0 ? sb_sync_parent(path) : -errno;
+    if (rc == 0)
+        rc = read_back(fd, block);
     if (rc != 0 && fd >= 0)
         unlink(path);
     if (rc != 0)
         return sb_fail_errno(error, rc, "cannot write %s", path);
     say("Saved the key slots of %s in %s.", target->backing, path);
+    if (!has_keys(block))
+        sb_log(SB_LOG_WARNING, "%s has no key slots, so this backup can open nothing",
+               target->backing);
     return SB_OK;
 }
 

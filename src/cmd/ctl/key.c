@@ -1,8 +1,10 @@
 /* The key verbs. Each makes its whole change in memory, and then updates the header once. */
 #include <inttypes.h>
 
+#include "base/log.h"
 #include "cmd/ctl/report.h"
 #include "cmd/ctl/verbs.h"
+#include "cmd/prompt.h"
 
 static unsigned used_slots(const struct sb_header *header)
 {
@@ -58,13 +60,48 @@ enum sb_status run_key_add(struct target *target, struct sb_error *error)
     return SB_OK;
 }
 
+/* Unlocks, and keeps the key. */
+static enum sb_status unlock_keeping(struct target *target, int slot, struct secret *key,
+                                     struct sb_error *error)
+{
+    target->kept_key = key;
+    enum sb_status status = target_unlock(target, slot, error);
+    target->kept_key = NULL;
+    return status;
+}
+
+/* Another slot, from `first` on, that the key which unlocked opens too; or SB_ANY_SLOT. */
+static int other_slot_of(const struct target *target, const struct secret *key, int first)
+{
+    const struct sb_keyring *unlocked = target->keyring;
+    const struct sb_passphrase passphrase = secret_passphrase(key);
+    for (int slot = first; slot < SB_KEY_SLOTS; slot++) {
+        AUTO_KEYRING *keyring = NULL;
+        struct sb_error ignored;
+        if (slot != unlocked->opened_slot && unlocked->header.slots[slot].used &&
+            sb_keyring_unlock(&keyring, &unlocked->block, 1, &passphrase, slot, target->backing,
+                              &ignored) == SB_OK)
+            return slot;
+    }
+    return SB_ANY_SLOT;
+}
+
+static void warn_of_other_slot(int slot)
+{
+    if (slot != SB_ANY_SLOT)
+        sb_log(SB_LOG_WARNING, "the old key still opens the volume: it is also in slot %d", slot);
+}
+
 enum sb_status run_key_change(struct target *target, struct sb_error *error)
 {
+    AUTO_SECRET old = {0};
+    int wanted = key_slot_option(target->arguments);
     SB_TRY(target_reach(target, SB_STORE_WRITE, error));
-    SB_TRY(target_unlock(target, key_slot_option(target->arguments), error));
+    SB_TRY(unlock_keeping(target, wanted, &old, error));
     int slot = target->keyring->opened_slot;
     SB_TRY(store_new_key(target, &slot, error));
     say("Changed key slot %d.", slot);
+    warn_of_other_slot(other_slot_of(target, &old, wanted == SB_ANY_SLOT ? slot : 0));
     return SB_OK;
 }
 
@@ -82,20 +119,39 @@ static enum sb_status check_removable(const struct target *target, const struct 
     return SB_OK;
 }
 
+/* The other slots may hold keys that nobody has. Only a person who is typing can be asked. */
+static enum sb_status confirm_no_known_key(const struct target *target, int slot,
+                                           struct sb_error *error)
+{
+    const struct arguments *arguments = target->arguments;
+    if (given(arguments, OPT_FORCE) || given(arguments, OPT_KEY_FILE) || !prompt_is_interactive())
+        return SB_OK;
+    return prompt_confirm(error,
+                          "this removes slot %d, the only one that this passphrase opens: %s will "
+                          "then need another key, which sb-ctl key list --test-passphrase can try",
+                          slot, target->backing);
+}
+
 enum sb_status run_key_remove(struct target *target, struct sb_error *error)
 {
     struct sb_header header;
     int slot = key_slot_option(target->arguments);
     SB_TRY(peek(target, SB_STORE_WRITE, &header, error));
     SB_TRY(check_removable(target, &header, slot, error));
-    SB_TRY(target_unlock(target, SB_ANY_SLOT, error));
+    AUTO_SECRET key = {0};
+    SB_TRY(unlock_keeping(target, SB_ANY_SLOT, &key, error));
+    int opened = target->keyring->opened_slot;
     if (slot == SB_ANY_SLOT)
-        slot = target->keyring->opened_slot;
+        slot = opened;
     SB_TRY(check_removable(target, &target->keyring->header, slot, error));
+    int other = slot == opened ? other_slot_of(target, &key, slot) : SB_ANY_SLOT;
+    if (slot == opened && other == SB_ANY_SLOT)
+        SB_TRY(confirm_no_known_key(target, slot, error));
 
     sb_keyring_clear_slot(target->keyring, slot);
     SB_TRY(target_write_header(target, error));
     say("Removed key slot %d.", slot);
+    warn_of_other_slot(other);
     return SB_OK;
 }
 

@@ -5,6 +5,7 @@
 #include <sys/stat.h>
 
 #include "base/log.h"
+#include "cmd/ctl/report.h"
 
 enum sb_status target_need_daemon(struct target *target, struct sb_error *error)
 {
@@ -31,11 +32,27 @@ enum sb_status target_need_closed(struct target *target, enum sb_store_mode mode
     return sb_store_open(&target->store, target->backing, mode, error);
 }
 
+/* A daemon's device shows what is inside a volume, and is easily taken for the volume itself. */
+static enum sb_status explain_device(const struct target *target, struct sb_error *error)
+{
+    struct target served = {.backing = target->backing};
+    struct sb_error ignored;
+    AUTO_JSON *status = NULL;
+    if (link_refuse_served(served.backing, &ignored) != SB_OK ||
+        target_need_daemon(&served, &ignored) != SB_OK ||
+        target_get_status(&served, &status, &ignored) != SB_OK)
+        return error->status;
+    return sb_fail(error, SB_IO,
+                   "%s is the decrypted disk of the open volume %s; name that instead",
+                   target->backing, text_at(status, "backing"));
+}
+
 enum sb_status target_read_header(struct target *target, struct sb_error *error)
 {
     if (!target->daemon.found) {
         target->copy_count = SB_HEADER_COPIES;
-        return sb_header_read(target->copies, target->store, error);
+        enum sb_status status = sb_header_read(target->copies, target->store, error);
+        return status == SB_IO ? explain_device(target, error) : status;
     }
 
     struct control_message reply;
@@ -58,6 +75,7 @@ enum sb_status target_unlock(struct target *target, int slot, struct sb_error *e
         .copies = target->copies,
         .count = target->copy_count,
         .slot = slot,
+        .kept = target->kept_key,
     };
     return key_unlock(&target->keyring, &request, error);
 }

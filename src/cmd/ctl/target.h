@@ -14,6 +14,7 @@ struct target {
     struct sb_header_block copies[SB_HEADER_COPIES]; /* a daemon gives only the first */
     size_t copy_count;
     struct sb_keyring *keyring;
+    struct secret *kept_key; /* if not NULL, target_unlock() leaves the key there */
     struct sb_volume *volume;
 };
 

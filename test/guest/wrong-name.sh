@@ -1,0 +1,16 @@
+#!/bin/bash
+# A daemon's device, given where the volume is meant.
+. test/guest/lib.sh
+
+modprobe nbd
+format --size 64M disk.sb
+serve disk.sb /dev/nbd0
+for verb in dump verify; do
+	exits 4 sb-ctl "$verb" "${KEY[@]}" /dev/nbd0 2>message
+	grep 'decrypted disk of the open volume /tmp/disk.sb' message
+done
+
+# It may hold a volume of its own.
+format --size 8M /dev/nbd0
+sb-ctl dump --json /dev/nbd0 | jq -e '.size == 8388608'
+sb-ctl close /dev/nbd0
