@@ -57,7 +57,7 @@ static int file_barrier(struct sb_store *store)
 {
     struct file_store *file = file_of(store);
     SB_LOCKED(&file->barrier_lock);
-    if (file->barrier_failure == 0 && TEMP_FAILURE_RETRY(fdatasync(file->fd)) != 0) {
+    if (TEMP_FAILURE_RETRY(fdatasync(file->fd)) != 0 && file->barrier_failure == 0) {
         bool read_only_medium = !file->writable && (errno == EINVAL || errno == EROFS);
         file->barrier_failure = read_only_medium ? 0 : store_error(-errno);
     }

@@ -14,16 +14,15 @@
 #include <sys/eventfd.h>
 #include <sys/socket.h>
 
-#include "base/clock.h"
 #include "base/files.h"
 #include "base/util.h"
 #include "store/kinds.h"
+#include "store/nbd_connect.h"
 
 enum {
     MAX_PAYLOAD = 32 << 20, /* what the protocol lets a client assume */
     MAX_TRIM = 1 << 30,
     WINDOW = 64, /* commands that one call keeps in flight */
-    CONNECT_MS = 30000,
     DISCONNECT_MS = 2000,
     LOCAL_FENCE_MS = 1000,
     REMOTE_FENCE_MS = 30000,
@@ -207,9 +206,9 @@ static int store_barrier(struct sb_store *store)
     struct nbd_store *nbd = nbd_of(store);
     struct batch batch = {.command = FLUSH};
     SB_LOCKED(&nbd->lock);
-    if (nbd->can_flush && nbd->barrier_failure == 0)
+    if (nbd->can_flush)
         add(nbd, &batch, NULL);
-    if (finish(nbd, &batch) != 0)
+    if (finish(nbd, &batch) != 0 && nbd->barrier_failure == 0)
         nbd->barrier_failure = batch.result;
     return nbd->barrier_failure;
 }
@@ -241,20 +240,6 @@ static int store_extend(struct sb_store *store, uint64_t size, bool preallocate)
     return !nbd_of(store)->writable ? -EROFS : size <= store->size ? 0 : -ENOSPC;
 }
 
-/* Runs the connection while `busy`, for one thread alone. Returns 0, -1 or -ETIMEDOUT. */
-static int run_while(struct nbd_handle *handle, int (*busy)(struct nbd_handle *), unsigned limit_ms)
-{
-    uint64_t deadline = sb_now_ms() + limit_ms;
-    while (busy(handle)) {
-        uint64_t now = sb_now_ms();
-        if (now >= deadline)
-            return -ETIMEDOUT;
-        if (nbd_poll(handle, (int)(deadline - now)) < 0)
-            return -1;
-    }
-    return 0;
-}
-
 static int is_open(struct nbd_handle *handle)
 {
     return nbd_aio_is_ready(handle) || nbd_aio_is_processing(handle);
@@ -265,7 +250,7 @@ static void store_close(struct sb_store *store)
     struct nbd_store *nbd = nbd_of(store);
     if (nbd->handle) {
         if (!nbd->lost && nbd_aio_disconnect(nbd->handle, 0) == 0)
-            run_while(nbd->handle, is_open, DISCONNECT_MS);
+            sb_nbd_run_while(nbd->handle, is_open, DISCONNECT_MS);
         nbd_close(nbd->handle);
     }
     sb_cleanup_close(&nbd->wake);
@@ -315,30 +300,18 @@ static bool is_local(int fd)
     return domain == AF_UNIX;
 }
 
-static enum sb_status connect_to(struct nbd_store *nbd, const char *uri, struct sb_error *error)
+/*
+ * NBD cannot fence: a dead client's writes may land on top of its successor's. So when the socket
+ * is closed, even by SIGKILL, the kernel is to discard what it has not sent, and not go on trying
+ * for minutes. What has left this machine can only be waited for.
+ */
+static enum sb_status limit_late_writes(struct nbd_store *nbd, int fd, struct sb_error *error)
 {
-    /* The URI is the owner's own, so it may name TLS keys. */
-    int rc = -1;
-    nbd->handle = nbd_create();
-    if (nbd->handle && nbd_set_uri_allow_local_file(nbd->handle, true) == 0 &&
-        nbd_aio_connect_uri(nbd->handle, uri) == 0)
-        rc = run_while(nbd->handle, nbd_aio_is_connecting, CONNECT_MS);
-    if (rc == -ETIMEDOUT)
-        return sb_fail_errno(error, rc, "cannot connect to %s", nbd->name);
-    if (rc == 0 && nbd_aio_is_ready(nbd->handle)) {
-        int fd = nbd_aio_get_fd(nbd->handle);
-        keep_alive(fd);
-        nbd->store.fence_ms = is_local(fd) ? LOCAL_FENCE_MS : REMOTE_FENCE_MS;
-        return SB_OK;
-    }
-
-    /* libnbd puts its function's name first, and may quote a URI that has a password. */
-    const char *reason = rc == 0 ? NULL : nbd_get_error();
-    reason = reason ? strstr(reason, ": ") : NULL;
-    if (!reason || (strcmp(uri, nbd->name) != 0 && strstr(reason, uri)))
-        reason = ": the connection could not be set up";
-    return sb_fail(error, rc != 0 && nbd_get_errno() == EACCES ? SB_DENIED : SB_IO,
-                   "cannot connect to %s%s", nbd->name, reason);
+    const struct linger discard = {.l_onoff = 1, .l_linger = 0};
+    if (setsockopt(fd, SOL_SOCKET, SO_LINGER, &discard, sizeof(discard)) != 0)
+        return sb_fail_errno(error, errno, "cannot set up the connection to %s", nbd->name);
+    nbd->store.fence_ms = is_local(fd) ? LOCAL_FENCE_MS : REMOTE_FENCE_MS;
+    return SB_OK;
 }
 
 static enum sb_status examine_export(struct nbd_store *nbd, struct sb_error *error)
@@ -379,7 +352,11 @@ static enum sb_status set_up(struct nbd_store *nbd, const char *uri, enum sb_sto
         return sb_fail_errno(error, errno, "cannot open %s", nbd->name);
     if (mode != SB_STORE_PEEK)
         SB_TRY(lock_uri(nbd, error));
-    SB_TRY(connect_to(nbd, uri, error));
+    nbd->handle = nbd_create();
+    SB_TRY(sb_nbd_connect(nbd->handle, uri, nbd->name, error));
+    int fd = nbd_aio_get_fd(nbd->handle);
+    keep_alive(fd);
+    SB_TRY(limit_late_writes(nbd, fd, error));
     return examine_export(nbd, error);
 }
 

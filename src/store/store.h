@@ -2,7 +2,7 @@
  * The backing store: untrusted bytes, and a barrier. Any thread may call any operation at any
  * time, except extend and close. Operations return 0 or a negative errno. -ENOTCONN means that
  * the store is gone for good, and with it perhaps every write since the last barrier. Once a
- * barrier has failed, so does every later one.
+ * barrier has failed, so does every later one, though it still does what it can.
  *
  * A store starts no thread. Beyond memory and futexes, an open one makes these system calls:
  *   file, device  pread64 pwrite64 fdatasync fadvise64 fallocate ftruncate ioctl(BLKDISCARD) close
@@ -17,7 +17,7 @@
 
 #include "base/error.h"
 
-/* One transfer. Offset and length are multiples of 4096. */
+/* One transfer. Offset and length are multiples of 4096, but for one that ends with the store. */
 struct sb_io {
     void *buffer;
     size_t length;

@@ -7,10 +7,12 @@
 static struct sb_store *store;
 static struct sb_error error;
 static int sync_failure;
+static unsigned syncs;
 
 int __real_fdatasync(int fd);
 int __wrap_fdatasync(int fd)
 {
+    syncs++;
     errno = sync_failure;
     return sync_failure ? -1 : __real_fdatasync(fd);
 }
@@ -96,7 +98,9 @@ static void a_failed_barrier_stands(void **state)
     sync_failure = EIO;
     assert_int_equal(store->ops->barrier(store), -EIO);
     sync_failure = 0;
+    syncs = 0;
     assert_int_equal(store->ops->barrier(store), -EIO);
+    assert_int_equal(syncs, 1);
     sb_store_close(store);
 }
 

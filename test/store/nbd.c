@@ -4,6 +4,7 @@
 #include "base/clock.h"
 #include "base/util.h"
 #include "contract.h"
+#include "store/nbd_connect.h"
 
 #define MAKE_KEY(file, digit) "echo owner:$(printf %064d " digit ") >" file
 
@@ -74,6 +75,17 @@ static void tls_is_never_given_up(void **state)
                  "TLS");
 }
 
+static void the_versions_that_check_certificates_are_known(void **state)
+{
+    (void)state;
+    const char *const sound[] = {"1.18.5", "1.18.10", "1.20.2", "1.22.0", "1.100.0", "2.0.0"};
+    const char *const flawed[] = {"1.10.0", "1.14.2", "1.18.4", "1.19.11", "1.20.1", "1.21.0"};
+    for (size_t i = 0; i < SB_COUNT_OF(sound); i++) {
+        assert_true(sb_nbd_checks_certificates(sound[i]));
+        assert_false(sb_nbd_checks_certificates(flawed[i]));
+    }
+}
+
 static void requests_respect_the_block_sizes(void **state)
 {
     (void)state;
@@ -136,12 +148,13 @@ static void a_failed_barrier_stands(void **state)
 {
     (void)state;
     setenv("TMPDIR", host_directory(), 1);
-    nbdkit(EVAL "flush='test -e \"$TMPDIR/healed\"'");
+    nbdkit(EVAL "flush='rm \"$TMPDIR/healed\"'");
     unsetenv("TMPDIR");
     store = must_open(uri(), SB_STORE_WRITE);
     assert_int_equal(store->ops->barrier(store), -EIO);
     assert_int_equal(host_run("touch healed"), 0);
     assert_int_equal(store->ops->barrier(store), -EIO);
+    assert_int_equal(host_run("test ! -e healed"), 0);
     assert_int_equal(store->ops->discard(store, 0, BLOCK), -EOPNOTSUPP);
     sb_store_close(store);
 }
@@ -244,6 +257,7 @@ int main(void)
         host_test(qemu_nbd_keeps_the_contract),
         host_test(tls_keeps_the_contract),
         host_test(tls_is_never_given_up),
+        cmocka_unit_test(the_versions_that_check_certificates_are_known),
         host_test(requests_respect_the_block_sizes),
         host_test(blocks_larger_than_a_flake_are_refused),
         host_test(a_discard_may_pass_four_gibibytes),

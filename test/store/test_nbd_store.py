@@ -2,11 +2,12 @@
 
 import errno
 import os
+import socket
 
 import nbd
 import pytest
 
-from harness import MIB, Volume, wait_for
+from harness import MIB, Volume, allocated, wait_for
 
 DATA = os.urandom(3 * MIB)
 
@@ -81,7 +82,40 @@ def test_nbdkit_with_certificates(box):
     assert "cannot connect" in box.init(backing, status=4).stderr
 
     certify(box, "client", "tls_www_client", "signing_key")
-    check_round_trip(format_on(box, backing))
+    volume = format_on(box, backing)
+    check_round_trip(volume)
+    if nbd.NBD().get_version().startswith("1.14."):
+        assert "checks no certificate" in volume.ctl("dump").stderr
+
+
+def serve_on_tcp(box, *options):
+    """Returns HOST:PORT. nbdkit is handed the socket, so that no other process can have it."""
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        script = f'LISTEN_PID=$$ LISTEN_FDS=1 exec "$@" 3<&{listener.fileno()}'
+        box.start("bash", "-c", script, "-", "nbdkit", "-f", *options, "file", "image",
+                  pass_fds=[listener.fileno()])
+        return f"127.0.0.1:{listener.getsockname()[1]}"
+
+
+def test_a_server_that_cannot_be_checked_is_refused(box):
+    def make_authority(name):
+        (box.dir / "pki").mkdir()
+        certify(box, "ca", "ca", "cert_signing_key")
+        certify(box, "server", "tls_www_server", "signing_key", "ip_address = 127.0.0.1")
+        (box.dir / "pki").rename(box.dir / name)
+
+    make_authority("its own")
+    make_authority("another")
+    (box.dir / "keys.psk").write_text(f"owner:{os.urandom(32).hex()}\n")
+    server = "nbds://owner@" + serve_on_tcp(box, "--tls=require", "--tls-certificates=its own")
+    for query in ("", "?tls-certificates=mistyped", "?tls-certificates=another",
+                  "?tls-certificates=its%20own&tls-certificates=mistyped",
+                  "?tls-psk-file=keys.psk"):
+        assert "cannot connect" in box.init(f"{server}/{query}", status=4).stderr
+    assert allocated(box.dir / "image") == 0
+
+    format_on(box, f"{server}/?tls-certificates=its%20own").write(b"data")
+    Volume(box, f"{server}/?tls-verify-peer=false").ctl("verify")
 
 
 def test_a_password_in_a_uri_is_never_repeated(box):
