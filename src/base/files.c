@@ -36,6 +36,17 @@ int sb_pwrite_all(int fd, const void *buffer, size_t length, uint64_t offset)
     return 0;
 }
 
+int sb_write_all(int fd, const void *buffer, size_t length)
+{
+    for (size_t done = 0; done < length;) {
+        ssize_t count = TEMP_FAILURE_RETRY(write(fd, (const char *)buffer + done, length - done));
+        if (count <= 0)
+            return count < 0 ? -errno : -EIO;
+        done += (size_t)count;
+    }
+    return 0;
+}
+
 int sb_sync_parent(const char *path)
 {
     SB_AUTO_FREE char *copy = strdup(path);

@@ -8,6 +8,7 @@
 /* Transfer all of `length`. The end of the file is -EIO. */
 int sb_pread_all(int fd, void *buffer, size_t length, uint64_t offset);
 int sb_pwrite_all(int fd, const void *buffer, size_t length, uint64_t offset);
+int sb_write_all(int fd, const void *buffer, size_t length);
 
 /* Makes the creation or removal of `path` durable. */
 int sb_sync_parent(const char *path);

@@ -17,7 +17,7 @@ void sb_log(enum sb_level level, const char *format, ...)
     if (!sink)
         return;
 
-    char line[1280];
+    char line[SB_LOG_LINE_BYTES];
     va_list arguments;
     va_start(arguments, format);
     sb_format_line(line, sizeof(line), format, arguments);

@@ -7,7 +7,14 @@ enum sb_level {
     SB_LOG_INFO,
 };
 
-/* Called from any thread, perhaps under a lock: it must not call back into the library. */
+enum {
+    SB_LOG_LINE_BYTES = 1280 /* with the NUL */
+};
+
+/*
+ * Called from any thread, perhaps one that a client's request is waiting for. So it must not call
+ * back into the library, or wait without limit for a reader or for a write to the volume.
+ */
 typedef void sb_log_sink(enum sb_level level, const char *line);
 
 /* Sets the process's sink. With NULL, as at first, events are dropped. */

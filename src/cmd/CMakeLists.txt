@@ -1,4 +1,4 @@
-add_library(sb_cmd STATIC control.c describe.c key.c key_warning.c link.c options.c paths.c program.c
+add_library(sb_cmd STATIC control.c describe.c key.c key_warning.c link.c log_queue.c options.c paths.c program.c
                           progress.c prompt.c secret.c units.c)
 target_link_libraries(sb_cmd PUBLIC sb_volume PkgConfig::jansson)
 
@@ -8,7 +8,8 @@ target_link_libraries(sb-init PRIVATE sb_cmd PkgConfig::blkid PkgConfig::nbd)
 
 # All but main() is in a library, for the tests of the control socket.
 add_library(sb_cmd_daemon STATIC daemon/answer.c daemon/entries.c daemon/exports.c daemon/filter.c
-                                 daemon/harden.c daemon/launch.c daemon/listener.c daemon/plan.c)
+                                 daemon/harden.c daemon/launch.c daemon/listener.c daemon/phase.c
+                                 daemon/plan.c)
 target_link_libraries(sb_cmd_daemon PUBLIC sb_cmd sb_nbd PkgConfig::seccomp)
 add_executable(sb-daemon daemon/main.c)
 target_link_libraries(sb-daemon PRIVATE sb_cmd_daemon)

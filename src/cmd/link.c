@@ -14,6 +14,7 @@ enum {
     CONNECT_SECONDS = 2,
     MAX_GROUPS = 256,
     EXIT_WAIT_MS = 10000,
+    SILENCE_MS = 10000,
 };
 
 /* How far a listener is believed. */
@@ -75,6 +76,7 @@ static void consider(struct link *link, enum trust *best, const char *name)
     struct ucred peer = {0};
     SB_AUTO_CLOSE int fd = connect_to(name, &peer);
     enum trust trust = fd >= 0 ? trust_in(fd, &peer, link->path) : TRUST_NONE;
+    link->stalled |= fd == -EAGAIN;
     if (trust <= *best)
         return;
     *best = trust;
@@ -121,6 +123,8 @@ enum sb_status link_find(struct link *link, const char *path, enum link_purpose 
     if (purpose == LINK_TO_VOLUME)
         search(link, CONTROL_DEVICE, purpose);
 
+    if (!link->found && link->stalled && purpose == LINK_TO_DAEMON)
+        return sb_fail(error, SB_IO, "the daemon of %s does not answer", path);
     if (link->found && geteuid() != 0 && geteuid() != link->user)
         return sb_fail(error, SB_DENIED,
                        "%s is served by user %u, whose daemon answers only that user and root",
@@ -139,10 +143,35 @@ enum sb_status link_refuse_served(const char *backing, struct sb_error *error)
     return SB_OK;
 }
 
-static int exchange(int fd, const struct link_request *request, struct control_message *reply)
+static bool speaks_within(int fd, int milliseconds)
+{
+    return TEMP_FAILURE_RETRY(poll(&(struct pollfd){fd, POLLIN, 0}, 1, milliseconds)) == 1;
+}
+
+static bool answers_status(const struct link *link)
+{
+    struct ucred peer = {0};
+    SB_AUTO_CLOSE int fd = connect_to(link->name, &peer);
+    return fd >= 0 && peer.pid == link->pid &&
+           control_send(fd, CONTROL_STATUS, SB_OK, NULL, 0) == 0 && speaks_within(fd, SILENCE_MS);
+}
+
+/* A request may take as long as the store does, provided that the daemon shows signs of life. */
+static int receive(const struct link *link, int fd, enum control_kind asked,
+                   struct control_message *reply)
+{
+    while (!speaks_within(fd, SILENCE_MS))
+        if ((asked == CONTROL_STATUS || !answers_status(link)) && !speaks_within(fd, 0))
+            return -ETIMEDOUT;
+    return control_receive(fd, reply);
+}
+
+static int exchange(const struct link *link, int fd, const struct link_request *request,
+                    struct control_message *reply)
 {
     int rc = control_send(fd, request->kind, SB_OK, request->payload, request->length);
-    while (rc == 0 && (rc = control_receive(fd, reply)) == 0 && reply->kind == CONTROL_PROGRESS)
+    while (rc == 0 && (rc = receive(link, fd, request->kind, reply)) == 0 &&
+           reply->kind == CONTROL_PROGRESS)
         if (request->progress)
             request->progress->report(request->progress->context, sb_get_le64(reply->payload),
                                       sb_get_le64(reply->payload + 8));
@@ -165,7 +194,11 @@ enum sb_status link_ask(const struct link *link, const struct link_request *requ
     SB_AUTO_CLOSE int process =
         request->kind == CONTROL_CLOSE ? (int)syscall(SYS_pidfd_open, peer.pid, 0) : -1;
 
-    int rc = exchange(fd, request, reply);
+    int rc = exchange(link, fd, request, reply);
+    bool changes = request->kind != CONTROL_STATUS && request->kind != CONTROL_GET_HEADER;
+    if (rc == -ETIMEDOUT)
+        return sb_fail(error, SB_IO, "the daemon of %s (process %d) does not answer%s", link->path,
+                       link->pid, changes ? "; it may yet carry out the request" : "");
     if (rc == -EPROTO)
         return sb_fail(error, SB_IO, "the daemon of %s is of another version; stop it with SIGTERM",
                        link->path);

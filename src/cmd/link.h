@@ -8,8 +8,9 @@
 
 struct link {
     bool found;
-    uid_t user; /* who runs it, as the kernel says */
-    pid_t pid;  /* likewise; 0 if it is in another PID namespace */
+    bool stalled; /* something has the name, but takes no connection */
+    uid_t user;   /* who runs it, as the kernel says */
+    pid_t pid;    /* likewise; 0 if it is in another PID namespace */
     char name[sizeof(((struct sockaddr_un *)0)->sun_path)];
     const char *path;
 };
@@ -39,6 +40,9 @@ struct link_request {
     const struct sb_progress *progress; /* or NULL */
 };
 
-/* Sends a request and waits for the reply, whose failure it returns. `reply` may be NULL. */
+/*
+ * Sends a request and waits for the reply, whose failure it returns. It gives up on a daemon that
+ * leaves a request for its status unanswered for 10 s. `reply` may be NULL.
+ */
 enum sb_status link_ask(const struct link *link, const struct link_request *request,
                         struct control_message *reply, struct sb_error *error);

@@ -5,12 +5,15 @@
 #include <signal.h>
 #include <stdarg.h>
 #include <stdio.h>
+#include <string.h>
 #include <sys/prctl.h>
 #include <sys/resource.h>
 #include <syslog.h>
 #include <unistd.h>
 
+#include "base/files.h"
 #include "base/text.h"
+#include "cmd/log_queue.h"
 #include "cmd/progress.h"
 #include "crypto/keys.h"
 
@@ -25,27 +28,42 @@ static const char exit_codes[] =
 
 static const char *program_name = "strongbox";
 static enum sb_level shown_level;
-static _Atomic bool to_syslog;
+static _Atomic bool to_syslog, queued;
 
-static void log_line(enum sb_level level, const char *line)
+/* Not through stdio, whose lock a thread that is stuck here would hold against exit(). */
+static void write_line(enum sb_level level, const char *line)
 {
     static const int priorities[] = {
         [SB_LOG_ERROR] = LOG_ERR,
         [SB_LOG_WARNING] = LOG_WARNING,
         [SB_LOG_INFO] = LOG_INFO,
     };
-    if (level > shown_level)
-        return;
+    char text[SB_LOG_LINE_BYTES + 64];
+    snprintf(text, sizeof(text), "%s: %s%s\n", program_name,
+             level == SB_LOG_WARNING ? "warning: " : "", line);
     progress_clear();
-    fprintf(stderr, "%s: %s%s\n", program_name, level == SB_LOG_WARNING ? "warning: " : "", line);
+    sb_write_all(STDERR_FILENO, text, strlen(text));
     if (to_syslog)
         syslog(priorities[level], "%s", line);
+}
+
+static void log_line(enum sb_level level, const char *line)
+{
+    if (level <= shown_level)
+        (queued ? log_queue_add : write_line)(level, line);
 }
 
 void program_use_syslog(void)
 {
     openlog(program_name, LOG_PID | LOG_NDELAY, LOG_DAEMON);
     to_syslog = true;
+}
+
+enum sb_status program_queue_log(struct sb_error *error)
+{
+    int rc = log_queue_start(write_line);
+    queued = rc == 0;
+    return rc ? sb_fail_errno(error, rc, "cannot start the log's thread") : SB_OK;
 }
 
 static enum sb_status prepare(struct sb_error *error)
@@ -79,6 +97,7 @@ int program_run(const char *name, enum sb_level level, program_body *body, int a
         status = sb_fail_errno(&error, errno, "cannot write to standard output");
     if (status != SB_OK)
         log_line(SB_LOG_ERROR, error.message);
+    log_queue_flush();
     return (int)status;
 }
 

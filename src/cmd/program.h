@@ -22,6 +22,9 @@ bool program_explain(const struct arguments *arguments, const char *usage,
 /* From now on, events and the final error go to syslog as well. */
 void program_use_syslog(void);
 
+/* From now on, they go by way of log_queue.h. This starts a thread. */
+enum sb_status program_queue_log(struct sb_error *error);
+
 /* One line on standard output, with control characters escaped. */
 void say(const char *format, ...) __attribute__((format(printf, 1, 2)));
 

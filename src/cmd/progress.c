@@ -1,10 +1,12 @@
 #include "cmd/progress.h"
 
+#include <poll.h>
 #include <stdatomic.h>
 #include <stdio.h>
 #include <unistd.h>
 
 #include "base/clock.h"
+#include "base/files.h"
 #include "cmd/units.h"
 
 enum {
@@ -24,6 +26,9 @@ static bool report(void *context, uint64_t done, uint64_t total)
     if (now - progress->shown < (progress->terminal ? BAR_INTERVAL_MS : LINE_INTERVAL_MS))
         return true;
     progress->shown = now;
+    /* The work does not wait for a reader. */
+    if (poll(&(struct pollfd){STDERR_FILENO, POLLOUT, 0}, 1, 0) != 1)
+        return true;
 
     double share = done < total ? (double)done / (double)total : 1;
     char left[32] = "";
@@ -59,5 +64,5 @@ struct sb_progress progress_start(struct progress *progress, const char *label)
 void progress_clear(void)
 {
     if (atomic_exchange(&bar_on_screen, false))
-        fputs(ERASE_LINE, stderr);
+        sb_write_all(STDERR_FILENO, ERASE_LINE, sizeof(ERASE_LINE) - 1);
 }

@@ -12,11 +12,7 @@
 #include "cmd/daemon/daemon.h"
 #include "cmd/key.h"
 
-static struct daemon served = {
-    .backing = "fuzzed",
-    .lock = PTHREAD_MUTEX_INITIALIZER,
-    .switch_lock = PTHREAD_MUTEX_INITIALIZER,
-};
+static struct daemon served = {.backing = "fuzzed"};
 static struct sb_header_block first_header;
 
 static enum sb_status serve(struct sb_error *error)
@@ -35,6 +31,7 @@ static enum sb_status serve(struct sb_error *error)
 
     struct sb_header_block copies[SB_HEADER_COPIES];
     AUTO_KEYRING *keyring = NULL;
+    daemon_init(&served);
     SB_TRY(sb_crypto_init(error));
     SB_TRY(sb_store_open(&served.store, path, SB_STORE_WRITE, error));
     SB_TRY(sb_volume_format(served.store, &format, NULL, error));
@@ -43,7 +40,9 @@ static enum sb_status serve(struct sb_error *error)
     SB_TRY(sb_volume_open(&served.volume, served.store, keyring, &options, error));
     sb_volume_get_header(served.volume, &first_header);
     served.close_requested = eventfd(0, 0);
-    return daemon_start_server(&served, false, error);
+    SB_TRY(daemon_start_server(&served, false, error));
+    daemon_enter(&served, SERVING);
+    return SB_OK;
 }
 
 /* The leak checker cannot see pointers that the volume keeps in guarded memory. */

@@ -46,7 +46,7 @@ static void a_device_that_was_let_go_leads_to_its_next_daemon(void **state)
     assert_int_equal(host_run("touch first second device"), 0);
     struct listener *first = serve("first");
     assert_string_equal(who_answers("device"), "first");
-    listener_withdraw(first, 1);
+    listener_withdraw(first, "device");
     assert_string_equal(who_answers("device"), "nobody");
 
     struct listener *second = serve("second");

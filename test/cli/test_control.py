@@ -20,10 +20,11 @@ def name_of(volume):
     return f"strongbox/store/file-{status.st_dev:x}-{status.st_ino:x}/"
 
 
-def dial(volume):
+def dial(volume, patience=PATIENCE):
     client = socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET)
+    client.setblocking(patience > 0)
     client.connect("\0" + name_of(volume))
-    client.settimeout(PATIENCE)
+    client.settimeout(patience)
     return client
 
 
@@ -73,6 +74,20 @@ def test_status(volume):
     for fact in ("8 MiB under chacha20", "write amplification: 1.0", "writes not yet flushed",
                  status["counter"], "hits", "commits:", "bumps:"):
         assert fact in text
+
+
+def test_close_tells_of_clients_and_if_idle_spares_them(volume):
+    with volume.serve() as daemon, daemon.connect() as disk:
+        assert "1 client connected" in error_of(volume.ctl("close", "--if-idle", status=5))
+        disk.pwrite(b"data", 0)
+        with daemon.connect():
+            assert "closed with 2 clients connected" in error_of(volume.ctl("close"))
+        daemon.wait()
+    with volume.serve() as daemon:
+        with daemon.connect() as disk:
+            assert disk.pread(4, 0) == b"data"
+        assert volume.ctl("close", "--if-idle").stderr == ""
+        daemon.wait()
 
 
 def test_verbs_that_need_a_closed_volume_exit_5(volume):

@@ -46,7 +46,7 @@ def test_a_log_file_is_kept_in_the_background(box, volume):
     box.run("sh", "-c", 'exec "$@" 2>log', "-", *BACKGROUND)
     box.adopt(box.dir / "pid")
     volume.ctl("cipher", "set", "aes-256-gcm")
-    assert "is now aes-256-gcm" in (box.dir / "log").read_text()
+    wait_for(lambda: "is now aes-256-gcm" in (box.dir / "log").read_text(), "the line")
 
 
 @needs_namespaces
@@ -141,6 +141,16 @@ def test_read_only_writes_nothing(volume):
     assert (volume.path.read_bytes(), volume.counter_file().read_bytes()) == before
 
 
+@needs_namespaces
+def test_a_read_only_file_system_suggests_read_only(box, volume):
+    script = 'mount --bind -o ro disk.sb disk.sb && exec "$@"'
+    confined = [*NAMESPACE, "sh", "-c", script, "-"]
+    said = volume.refuse(prefix=confined, status=4)
+    assert "Read-only file system" in said and "--read-only" in said
+    volume.serve("--read-only", prefix=confined).stop()
+    assert "--read-only" not in Volume(box, "absent").refuse(status=4)
+
+
 @pytest.mark.parametrize("bump, window, bumps", [
     ("write", "none", 5), ("flush", "writes not yet flushed", 1), (600, "the last 600 seconds", 0)])
 def test_bump_modes_and_their_windows(volume, bump, window, bumps):
@@ -203,6 +213,13 @@ def test_readiness_is_notified(box, volume, abstract):
         assert manager.recv(100) == b"STOPPING=1\n"
 
 
+def test_the_manager_is_asked_to_allow_for_the_fence(box, volume):
+    with socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as manager:
+        manager.bind(str(box.dir / "notify"))
+        volume.serve("--fence", "600", env={"NOTIFY_SOCKET": manager.getsockname()}).stop()
+        assert manager.recv(100) == b"EXTEND_TIMEOUT_USEC=690000000\n"
+
+
 def test_the_key_comes_from_a_credential_or_else_the_password_agent(box, volume):
     agent = box.dir / "systemd-ask-password"
     agent.write_text(f"""#!/bin/sh
@@ -260,7 +277,7 @@ def test_everything_works_without_root(box):
     volume.ctl("verify")
 
     volume.path.chmod(0o400)
-    assert "Permission denied" in volume.refuse(status=2)
+    assert "Permission denied; --read-only" in volume.refuse(status=2)
     assert volume.read(MIB, 0, "--read-only") == noise(MIB)
 
 

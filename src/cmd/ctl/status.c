@@ -8,6 +8,8 @@ static void print_service(const json_t *status)
 {
     say_field("daemon", "process %" PRIu64 " of user %" PRIu64, count_at(status, "pid"),
               count_at(status, "uid"));
+    if (flag_at(status, "closing"))
+        say_field("state", "closing; the figures are from when that began");
     if (*text_at(status, "failure"))
         say_field("mode", "read-only after a failure: %s", text_at(status, "failure"));
     else
@@ -15,6 +17,9 @@ static void print_service(const json_t *status)
     if (*text_at(status, "socket"))
         say_field("socket", "%s", text_at(status, "socket"));
     say_field("clients", "%" PRIu64, count_at(status, "clients"));
+    if (count_at(status, "dropped_log_lines") > 0)
+        say_field("log", "%" PRIu64 " lines dropped, because it was not read in time",
+                  count_at(status, "dropped_log_lines"));
 
     const json_t *devices = json_object_get(status, "devices");
     for (size_t i = 0; i < json_array_size(devices); i++) {

@@ -10,6 +10,7 @@
 #include "base/log.h"
 #include "cmd/daemon/daemon.h"
 #include "cmd/describe.h"
+#include "cmd/log_queue.h"
 
 enum {
     MAX_CONVERTERS = 4, /* so that they never take every worker */
@@ -53,7 +54,6 @@ static json_t *describe_statistics(const struct sb_statistics *statistics)
 
 static json_t *describe_devices(struct daemon *daemon)
 {
-    SB_LOCKED(&daemon->lock);
     json_t *devices = json_array();
     for (unsigned i = 0; i < daemon->attached; i++) {
         const struct attachment *attachment = &daemon->attachments[i];
@@ -67,28 +67,29 @@ static json_t *describe_devices(struct daemon *daemon)
 
 static json_t *describe_daemon(struct daemon *daemon)
 {
-    struct sb_volume_info info;
-    struct sb_server_info server;
+    SB_LOCKED(&daemon->lock);
+    daemon_observe(daemon);
+    const struct sb_volume_info *info = &daemon->info;
     char window[WINDOW_TEXT_BYTES];
-    sb_volume_describe(daemon->volume, &info);
-    sb_server_describe(daemon->server, &server);
 
     json_t *status = json_pack("{so}", "backing", describe_text(daemon->backing));
-    json_object_update_new(status, describe_summary(&info.summary));
+    json_object_update_new(status, describe_summary(&info->summary));
 #define PUT(key, value) json_object_set_new(status, key, value)
-    PUT("read_only", json_boolean(info.read_only));
-    PUT("failure", describe_text(info.failure[0] ? info.failure : NULL));
+    PUT("closing", json_boolean(daemon->phase == CLOSING));
+    PUT("read_only", json_boolean(info->read_only));
+    PUT("failure", describe_text(info->failure[0] ? info->failure : NULL));
     PUT("socket", describe_text(daemon->socket));
     PUT("devices", describe_devices(daemon));
-    PUT("clients", json_integer(server.clients));
-    PUT("anchored", json_boolean(info.anchored));
-    PUT("bump", info.anchored ? describe_bump(info.bump) : json_null());
-    PUT("rollback_window", json_string(describe_window(window, &info)));
-    PUT("counter_writes_left", describe_writes_left(info.counter_writes_left));
-    PUT("wide_records", json_boolean(info.wide));
-    PUT("spares", json_integer(info.spares));
-    PUT("parked_flakes", describe_count(info.parked_flakes));
-    PUT("statistics", describe_statistics(&info.statistics));
+    PUT("clients", json_integer(daemon->server_info.clients));
+    PUT("anchored", json_boolean(info->anchored));
+    PUT("bump", info->anchored ? describe_bump(info->bump) : json_null());
+    PUT("rollback_window", json_string(describe_window(window, info)));
+    PUT("counter_writes_left", describe_writes_left(info->counter_writes_left));
+    PUT("wide_records", json_boolean(info->wide));
+    PUT("spares", json_integer(info->spares));
+    PUT("parked_flakes", describe_count(info->parked_flakes));
+    PUT("dropped_log_lines", describe_count(log_queue_dropped()));
+    PUT("statistics", describe_statistics(&info->statistics));
 #undef PUT
     return status;
 }
@@ -104,14 +105,22 @@ static enum sb_status answer_status(struct daemon *daemon, const struct call *ca
     return succeed(call, text, strlen(text));
 }
 
+static enum sb_status check_devices_unused(struct daemon *daemon, struct sb_error *error)
+{
+    SB_LOCKED(&daemon->device_lock);
+    for (unsigned i = 0; i < daemon->attached; i++)
+        if (daemon->attachments[i].device)
+            SB_TRY(sb_device_check_unused(daemon->attachments[i].device, error));
+    return SB_OK;
+}
+
 /* The main thread closes, and replies once all is durable. */
 static enum sb_status answer_close(struct daemon *daemon, const struct call *call,
                                    struct sb_error *error)
 {
+    if (!*call->stopping)
+        SB_TRY(check_devices_unused(daemon, error));
     SB_LOCKED(&daemon->lock);
-    for (unsigned i = 0; i < daemon->attached; i++)
-        if (daemon->attachments[i].device)
-            SB_TRY(sb_device_check_unused(daemon->attachments[i].device, error));
     if (daemon->closing == MAX_CLOSERS)
         return sb_fail(error, SB_BUSY, "%s is already being closed", daemon->backing);
 
@@ -207,12 +216,27 @@ static answerer *const answerers[CONTROL_KINDS] = {
     [CONTROL_PANIC] = answer_panic,
 };
 
+static enum sb_status answer(struct daemon *daemon, const struct call *call, struct sb_error *error)
+{
+    enum control_kind kind = call->request.kind;
+    if (!answerers[kind])
+        return sb_fail(error, SB_USAGE, "that is not a request");
+
+    /* Scripts wait for a status that succeeds, so there is none before clients can connect. */
+    enum phase phase = daemon_phase(daemon);
+    bool needs_volume = kind != CONTROL_STATUS && kind != CONTROL_CLOSE;
+    if (phase == OPENING)
+        return sb_fail(error, needs_volume ? SB_BUSY : SB_IO,
+                       "%s is not open yet: sb-daemon is still opening it", daemon->backing);
+    if (phase == CLOSING && needs_volume)
+        return sb_fail(error, SB_BUSY, "%s is being closed; try again once it is", daemon->backing);
+    return answerers[kind](daemon, call, error);
+}
+
 void daemon_answer(void *context, const struct call *call)
 {
-    answerer *answer = answerers[call->request.kind];
     struct sb_error error;
-    enum sb_status status =
-        answer ? answer(context, call, &error) : sb_fail(&error, SB_USAGE, "that is not a request");
+    enum sb_status status = answer(context, call, &error);
     if (status != SB_OK)
         control_reply(call->fd, status, &error);
 }

@@ -17,7 +17,13 @@ struct attachment {
     const char *path;
     const struct sb_cipher *region; /* as in NAME=/dev/nbdN; NULL: the active one */
     unsigned export;
-    struct sb_device *device; /* NULL once detached; under the daemon's lock */
+    struct sb_device *_Atomic device; /* NULL once detached; used under the device lock */
+};
+
+enum phase {
+    OPENING, /* requests are refused */
+    SERVING,
+    CLOSING, /* the volume and the server may be gone */
 };
 
 struct daemon {
@@ -30,7 +36,14 @@ struct daemon {
     struct attachment attachments[SB_MAX_EXPORTS];
     unsigned attached;
 
-    pthread_mutex_t lock;
+    pthread_mutex_t device_lock; /* calls on a device may be slow, and must not overlap */
+
+    pthread_mutex_t lock; /* never held while waiting for a store, a device or the log */
+    enum phase phase;
+    pthread_cond_t phase_changed;
+    uint64_t hold_until;        /* until when a request waits for the opening to end */
+    struct sb_volume_info info; /* these two are as last seen */
+    struct sb_server_info server_info;
     int closers[MAX_CLOSERS]; /* connections that wait to hear how the close went */
     unsigned closing;
     int close_requested; /* an eventfd */
@@ -45,6 +58,19 @@ enum sb_status daemon_start_server(struct daemon *daemon, bool single_connection
 
 /* exports.c: makes the empty name mean the active region, and returns that export. */
 unsigned daemon_follow_active(struct daemon *daemon);
+
+/* phase.c: what the main thread tells those that answer requests. */
+void daemon_init(struct daemon *daemon);
+void daemon_enter(struct daemon *daemon, enum phase phase);
+
+/* phase.c: clients can soon connect, so requests wait a few seconds for SERVING. */
+void daemon_hold_requests(struct daemon *daemon);
+
+/* phase.c: the phase in which to answer a request. */
+enum phase daemon_phase(struct daemon *daemon);
+
+/* phase.c: renews `info` and `server_info`, if they can still be had. Under the lock. */
+void daemon_observe(struct daemon *daemon);
 
 /* answer.c: a listener_handler whose context is the daemon. */
 listener_handler daemon_answer;

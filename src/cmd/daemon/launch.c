@@ -13,6 +13,7 @@
 
 #include "base/log.h"
 #include "base/util.h"
+#include "cmd/log_queue.h"
 #include "cmd/units.h"
 #include "nbd/server.h"
 
@@ -134,6 +135,7 @@ enum sb_status launch_background(struct launch *launch, struct sb_error *error)
 /* A terminal or pipe would keep the caller waiting. A file that was named for the log stays. */
 static void leave_terminal(void)
 {
+    log_queue_flush();
     setsid();
     struct stat log;
     bool keep_log = fstat(STDERR_FILENO, &log) == 0 && S_ISREG(log.st_mode);
@@ -146,6 +148,19 @@ static void notify(const struct launch *launch, const char *state)
 {
     if (launch->notify >= 0 && send(launch->notify, state, strlen(state), MSG_NOSIGNAL) < 0)
         sb_log(SB_LOG_WARNING, "cannot notify the service manager: %s", strerror(errno));
+}
+
+void launch_expect_delay(const struct launch *launch, unsigned milliseconds)
+{
+    enum {
+        NEGLIGIBLE_MS = 1000,
+        USUAL_LIMIT_MS = 90000, /* systemd's, which is to be left for the rest of the start */
+    };
+    if (milliseconds <= NEGLIGIBLE_MS)
+        return;
+    char state[48];
+    snprintf(state, sizeof(state), "EXTEND_TIMEOUT_USEC=%u000\n", milliseconds + USUAL_LIMIT_MS);
+    notify(launch, state);
 }
 
 void launch_ready(struct launch *launch)

@@ -27,6 +27,9 @@ enum sb_status launch_examine(struct launch *launch, struct sb_error *error);
  */
 enum sb_status launch_background(struct launch *launch, struct sb_error *error);
 
+/* Asks the service manager to allow for a wait in the start. */
+void launch_expect_delay(const struct launch *launch, unsigned milliseconds);
+
 /* Says that clients can connect. In the background, it also leaves the terminal. */
 void launch_ready(struct launch *launch);
 

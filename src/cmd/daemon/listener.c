@@ -16,7 +16,8 @@
 enum {
     MAX_NAMES = 1 + SB_MAX_REGIONS,
     MAX_SILENT = 32, /* clients that have yet to ask; one more drops the oldest */
-    MAX_WORKERS = 16,
+    MAX_WORKERS = 20,
+    RESERVED = 2, /* of them for a panic, and as many again for a panic or a close */
     BACKLOG = 64,
     RETRY_MS = 50,
 };
@@ -29,19 +30,27 @@ struct worker {
     _Atomic bool finished;
 };
 
-/* Between listener_start() and listener_stop(), only the listener's thread changes this. */
+struct name {
+    _Atomic int fd; /* -1 once withdrawn */
+    const char *path;
+    enum control_role role;
+};
+
 struct listener {
     listener_handler *handler;
     void *context;
-    _Atomic int names[MAX_NAMES]; /* -1 once withdrawn */
-    unsigned name_count;
-    int silent[MAX_SILENT];
+    struct name names[MAX_NAMES];
+    _Atomic unsigned name_count;
+    int silent[MAX_SILENT]; /* these belong to the listener's thread while it runs */
     unsigned silent_count;
-    struct worker workers[MAX_WORKERS];
     pthread_t thread;
     bool started;
     int wake;
+    _Atomic bool ending;
+
+    pthread_mutex_t lock; /* once `stopping` is set under it, only its setter uses the workers */
     _Atomic bool stopping;
+    struct worker workers[MAX_WORKERS];
 };
 
 static void finish_call(struct listener *listener, struct call *call)
@@ -67,10 +76,11 @@ static void join(struct worker *worker)
     worker->finished = false;
 }
 
-static struct worker *idle_worker(struct listener *listener)
+static struct worker *idle_worker(struct listener *listener, enum control_kind kind)
 {
-    for (struct worker *worker = listener->workers; worker < listener->workers + MAX_WORKERS;
-         worker++) {
+    unsigned barred = kind == CONTROL_PANIC ? 0 : kind == CONTROL_CLOSE ? RESERVED : 2 * RESERVED;
+    for (unsigned i = barred; i < MAX_WORKERS; i++) {
+        struct worker *worker = &listener->workers[i];
         if (worker->finished)
             join(worker);
         if (!worker->started)
@@ -79,29 +89,45 @@ static struct worker *idle_worker(struct listener *listener)
     return NULL;
 }
 
+static void refuse(int fd, struct call *call, int code)
+{
+    struct sb_error error;
+    control_reply(fd, sb_fail_errno(&error, code, "sb-daemon cannot take the request"), &error);
+    close(fd);
+    free(call);
+}
+
+static void delegate(struct listener *listener, struct call *call)
+{
+    struct worker *worker = idle_worker(listener, call->request.kind);
+    if (!worker) {
+        refuse(call->fd, call, EBUSY);
+        return;
+    }
+    worker->listener = listener;
+    worker->call = call;
+    worker->started = sb_thread_start(&worker->thread, "sb-answer", work, worker) == 0;
+    /* A panic must not fail for want of a thread. */
+    if (!worker->started)
+        finish_call(listener, call);
+}
+
 static void dispatch(struct listener *listener, int fd)
 {
     struct call *call = malloc(sizeof(*call));
     int rc = call ? control_receive(fd, &call->request) : -ENOMEM;
     if (rc < 0) {
-        struct sb_error error;
-        control_reply(fd, sb_fail_errno(&error, rc, "sb-daemon cannot take the request"), &error);
-        close(fd);
-        free(call);
+        refuse(fd, call, rc);
         return;
     }
     call->fd = fd;
     call->stopping = &listener->stopping;
 
-    struct worker *worker = idle_worker(listener);
-    if (worker) {
-        worker->listener = listener;
-        worker->call = call;
-        worker->started = sb_thread_start(&worker->thread, "sb-answer", work, worker) == 0;
-    }
-    /* A panic must not fail for want of a thread. */
-    if (!worker || !worker->started)
+    SB_LOCKED(&listener->lock);
+    if (call->request.kind == CONTROL_STATUS || listener->stopping)
         finish_call(listener, call);
+    else
+        delegate(listener, call);
 }
 
 static int take_silent(struct listener *listener, unsigned index)
@@ -140,19 +166,21 @@ static void wait_once(struct listener *listener)
     for (unsigned i = 0; i < silent; i++)
         fds[count++] = (struct pollfd){listener->silent[i], POLLIN, 0};
     for (unsigned i = 0; i < listener->name_count; i++)
-        fds[count++] = (struct pollfd){listener->names[i], POLLIN, 0};
+        fds[count++] = (struct pollfd){listener->names[i].fd, POLLIN, 0};
     fds[count++] = (struct pollfd){listener->wake, POLLIN, 0};
     if (poll(fds, count, -1) < 0) {
         sb_sleep_ms(RETRY_MS);
         return;
     }
 
+    if (fds[count - 1].revents)
+        eventfd_read(listener->wake, &(eventfd_t){0});
     for (unsigned i = silent; i-- > 0;)
         if (fds[i].revents)
             dispatch(listener, take_silent(listener, i));
     for (unsigned i = silent; i < count - 1; i++)
         if (fds[i].revents & POLLHUP)
-            close(atomic_exchange(&listener->names[i - silent], -1));
+            close(atomic_exchange(&listener->names[i - silent].fd, -1));
         else if (fds[i].revents)
             admit(listener, fds[i].fd);
 }
@@ -160,7 +188,7 @@ static void wait_once(struct listener *listener)
 static void *run(void *argument)
 {
     struct listener *listener = argument;
-    while (!listener->stopping)
+    while (!listener->ending)
         wait_once(listener);
     return NULL;
 }
@@ -178,6 +206,7 @@ enum sb_status listener_new(struct listener **listener, listener_handler *handle
     (*listener)->handler = handler;
     (*listener)->context = context;
     (*listener)->wake = wake;
+    pthread_mutex_init(&(*listener)->lock, NULL);
     return SB_OK;
 }
 
@@ -191,11 +220,10 @@ static int bind_name(int fd, const char *name)
 enum sb_status listener_add(struct listener *listener, const char *path, enum control_role role,
                             struct sb_error *error)
 {
-    assert(listener->name_count < MAX_NAMES && !listener->started);
+    assert(listener->name_count < MAX_NAMES);
     int fd = socket(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC | SOCK_NONBLOCK, 0);
     if (fd < 0)
         return sb_fail_errno(error, errno, "cannot make the control socket");
-    listener->names[listener->name_count++] = fd;
 
     char name[CONTROL_NAME_BYTES];
     int rc = control_name(name, path, role);
@@ -209,7 +237,14 @@ enum sb_status listener_add(struct listener *listener, const char *path, enum co
     }
     if (rc == 0 && listen(fd, BACKLOG) != 0)
         rc = -errno;
-    return rc ? sb_fail_errno(error, rc, "cannot make the control socket of %s", path) : SB_OK;
+    if (rc != 0) {
+        close(fd);
+        return sb_fail_errno(error, rc, "cannot make the control socket of %s", path);
+    }
+    listener->names[listener->name_count] = (struct name){fd, path, role};
+    listener->name_count++;
+    eventfd_write(listener->wake, 1);
+    return SB_OK;
 }
 
 enum sb_status listener_start(struct listener *listener, struct sb_error *error)
@@ -220,21 +255,33 @@ enum sb_status listener_start(struct listener *listener, struct sb_error *error)
 }
 
 /* The socket then refuses connections, and its hang-up tells the listener's thread to close it. */
-void listener_withdraw(struct listener *listener, unsigned index)
+void listener_withdraw(struct listener *listener, const char *path)
 {
-    shutdown(listener->names[index], SHUT_RDWR);
+    for (struct name *name = listener->names; name < listener->names + listener->name_count; name++)
+        if (name->role == CONTROL_DEVICE && strcmp(name->path, path) == 0)
+            shutdown(name->fd, SHUT_RDWR);
+}
+
+void listener_drain(struct listener *listener)
+{
+    if (!listener)
+        return;
+    pthread_mutex_lock(&listener->lock);
+    listener->stopping = true;
+    pthread_mutex_unlock(&listener->lock);
+    for (unsigned i = 0; i < MAX_WORKERS; i++)
+        join(&listener->workers[i]);
 }
 
 void listener_stop(struct listener *listener)
 {
     if (!listener || !listener->started)
         return;
-    listener->stopping = true;
+    listener_drain(listener);
+    listener->ending = true;
     eventfd_write(listener->wake, 1);
     pthread_join(listener->thread, NULL);
     listener->started = false;
-    for (unsigned i = 0; i < MAX_WORKERS; i++)
-        join(&listener->workers[i]);
 }
 
 void listener_free(struct listener *listener)
@@ -242,10 +289,11 @@ void listener_free(struct listener *listener)
     if (!listener)
         return;
     for (unsigned i = 0; i < listener->name_count; i++)
-        if (listener->names[i] >= 0)
-            close(listener->names[i]);
+        if (listener->names[i].fd >= 0)
+            close(listener->names[i].fd);
     for (unsigned i = 0; i < listener->silent_count; i++)
         close(listener->silent[i]);
     close(listener->wake);
+    pthread_mutex_destroy(&listener->lock);
     free(listener);
 }

@@ -1,6 +1,7 @@
 /*
  * The daemon's side of the control socket. One thread waits for requests, so a silent client costs
- * only a descriptor; each request then gets a thread, so a slow one delays no other.
+ * only a descriptor. It answers for the status itself, so that nothing can be in the way of that.
+ * Any other request gets a thread, so a slow one delays no other, or is refused if too many run.
  */
 #pragma once
 
@@ -16,20 +17,26 @@ struct call {
     struct control_message request;
 };
 
-/* Answers a call from the daemon's owner or from root. Several may run at once. */
+/*
+ * Answers a call from the daemon's owner or from root. Several may run at once. It must not wait
+ * for a store or a device in a call for the status, or in one that starts with `*stopping` set.
+ */
 typedef void listener_handler(void *context, const struct call *call);
 
 enum sb_status listener_new(struct listener **listener, listener_handler *handler, void *context,
                             struct sb_error *error);
 
-/* Makes the daemon findable by `path`. Clients wait until listener_start(). */
+/* Makes the daemon findable by `path`. The string must outlive the listener. */
 enum sb_status listener_add(struct listener *listener, const char *path, enum control_role role,
                             struct sb_error *error);
 
 enum sb_status listener_start(struct listener *listener, struct sb_error *error);
 
-/* Gives up one name at once, while the listener runs. Names count from 0, in the order added. */
-void listener_withdraw(struct listener *listener, unsigned index);
+/* Gives up at once the name that `path` was added under as a device. */
+void listener_withdraw(struct listener *listener, const char *path);
+
+/* Sets `*stopping`, and waits for the calls that began before. NULL is allowed. */
+void listener_drain(struct listener *listener);
 
 /* Stops answering, and waits for the handlers. The names stay taken. NULL is allowed. */
 void listener_stop(struct listener *listener);

@@ -33,6 +33,7 @@ static const struct option_use options[] = {
                 "--read-only, open any authentic copy, with no counter"},
     USE(OPT_VERIFY),
     USE(OPT_DISCARD),
+    USE(OPT_FENCE),
     USE(OPT_FORWARD),
     USE(OPT_CACHE_SIZE),
     USE(OPT_XTS_ENGINE),
@@ -65,17 +66,42 @@ static bool can_work(void *context)
     return plan_is_accessible(&service->daemon, &service->arguments);
 }
 
+/* A server's own refusal says as much, and a second connection might not be taken. */
+static enum sb_status suggest_read_only(const char *backing, struct sb_error *error)
+{
+    struct sb_store *store;
+    if (sb_store_is_uri(backing) ||
+        sb_store_open(&store, backing, SB_STORE_READ, &(struct sb_error){0}) != SB_OK)
+        return error->status;
+    sb_store_close(store);
+    return sb_fail(error, error->status, "%s; --read-only serves it without writing",
+                   error->message);
+}
+
 static enum sb_status open_store(struct service *service, struct sb_error *error)
 {
     struct daemon *daemon = &service->daemon;
     const char *backing = service->arguments.operands[0];
     /* The store's lock would refuse too, but could not name the other daemon. */
     SB_TRY(link_refuse_served(backing, error));
-    SB_TRY(sb_store_open(&daemon->store, backing,
-                         service->open_options.read_only ? SB_STORE_READ : SB_STORE_WRITE, error));
+    if (service->open_options.read_only)
+        SB_TRY(sb_store_open(&daemon->store, backing, SB_STORE_READ, error));
+    else if (sb_store_open(&daemon->store, backing, SB_STORE_WRITE, error) != SB_OK)
+        return suggest_read_only(backing, error);
+    if (given(&service->arguments, OPT_FENCE))
+        daemon->store->fence_ms = (unsigned)service->arguments.number[OPT_FENCE] * 1000;
     daemon->backing =
         sb_store_is_uri(backing) ? strdup(daemon->store->name) : absolute_path(backing);
     return daemon->backing ? SB_OK : sb_fail_errno(error, errno, "cannot open %s", backing);
+}
+
+/* From here on, a slow open can be asked about, and is not held up by its log. */
+static enum sb_status start_threads(struct service *service, struct sb_error *error)
+{
+    SB_TRY(program_queue_log(error));
+    SB_TRY(listener_new(&service->control, daemon_answer, &service->daemon, error));
+    SB_TRY(listener_add(service->control, service->arguments.operands[0], CONTROL_STORE, error));
+    return listener_start(service->control, error);
 }
 
 static enum sb_status open_volume(struct service *service, struct sb_error *error)
@@ -96,6 +122,8 @@ static enum sb_status open_volume(struct service *service, struct sb_error *erro
     };
     SB_TRY(key_unlock(&keyring, &request, error));
     SB_TRY(harden_file_access(can_work, service, error));
+    SB_TRY(start_threads(service, error));
+    launch_expect_delay(&service->launch, daemon->store->fence_ms);
 
     struct progress progress;
     struct sb_open_options open_options = service->open_options;
@@ -122,20 +150,22 @@ static enum sb_status catch_signals(struct service *service, struct sb_error *er
     return SB_OK;
 }
 
-/* The control socket comes first, so that sb-ctl finds whatever a client can already reach. */
+/* Names and the hold on requests come first, so that sb-ctl finds whatever a client can already
+ * reach. */
 static enum sb_status start_serving(struct service *service, struct sb_error *error)
 {
     struct daemon *daemon = &service->daemon;
     SB_TRY(daemon_start_server(daemon, service->launch.by_client, error));
     SB_TRY(plan_attachments(daemon, error));
-    SB_TRY(listener_new(&service->control, daemon_answer, daemon, error));
-    SB_TRY(listener_add(service->control, service->arguments.operands[0], CONTROL_STORE, error));
+    daemon_hold_requests(daemon);
 
     for (unsigned i = 0; i < daemon->attached; i++) {
         struct attachment *attachment = &daemon->attachments[i];
         SB_TRY(listener_add(service->control, attachment->path, CONTROL_DEVICE, error));
-        SB_TRY(sb_device_attach(&attachment->device, attachment->path, daemon->server,
-                                attachment->export, SB_ATTACH_ANY, error));
+        struct sb_device *device;
+        SB_TRY(sb_device_attach(&device, attachment->path, daemon->server, attachment->export,
+                                SB_ATTACH_ANY, error));
+        attachment->device = device;
     }
     for (unsigned i = 0; i < service->launch.sockets; i++)
         SB_TRY(sb_server_listen(daemon->server, FIRST_ACTIVATED_FD + (int)i, error));
@@ -169,6 +199,9 @@ static enum sb_status start(struct service *service, struct sb_error *error)
         program_use_syslog();
     }
     SB_TRY(harden_early(attaching, error));
+    /* Only now, since the kernel may want a capability for it that has just been dropped. */
+    if (given(arguments, OPT_XTS_ENGINE))
+        SB_TRY(sb_engine_choose_xts(arguments->text[OPT_XTS_ENGINE], error));
     SB_TRY(open_store(service, error));
     SB_TRY(open_volume(service, error));
     SB_TRY(catch_signals(service, error));
@@ -176,9 +209,9 @@ static enum sb_status start(struct service *service, struct sb_error *error)
     if (attaching)
         harden_lock_memory();
     SB_TRY(harden_filter(error));
-    SB_TRY(listener_start(service->control, error));
     if (given(arguments, OPT_PID_FILE))
         SB_TRY(pid_file_make(&service->pid_file, arguments->text[OPT_PID_FILE], error));
+    daemon_enter(&service->daemon, SERVING);
     announce(&service->daemon);
     launch_ready(&service->launch);
     return SB_OK;
@@ -187,10 +220,10 @@ static enum sb_status start(struct service *service, struct sb_error *error)
 static enum sb_status detach(struct daemon *daemon, struct attachment *attachment,
                              struct sb_error *error)
 {
-    pthread_mutex_lock(&daemon->lock);
+    pthread_mutex_lock(&daemon->device_lock);
     struct sb_device *device = attachment->device;
     attachment->device = NULL;
-    pthread_mutex_unlock(&daemon->lock);
+    pthread_mutex_unlock(&daemon->device_lock);
     return sb_device_detach(device, error);
 }
 
@@ -198,8 +231,7 @@ static enum sb_status detach(struct daemon *daemon, struct attachment *attachmen
 static void serve(struct service *service)
 {
     enum {
-        OWN_FDS = 3,
-        FIRST_DEVICE_NAME = 1, /* after the store's */
+        OWN_FDS = 3
     };
     struct daemon *daemon = &service->daemon;
     struct pollfd fds[OWN_FDS + SB_MAX_EXPORTS] = {
@@ -221,7 +253,7 @@ static void serve(struct service *service)
             if (!devices[i].revents)
                 continue;
             /* Another daemon may take the device, and sb-ctl must then reach that one. */
-            listener_withdraw(service->control, FIRST_DEVICE_NAME + i);
+            listener_withdraw(service->control, daemon->attachments[i].path);
             struct sb_error error;
             sb_log(SB_LOG_WARNING, "%s was disconnected", daemon->attachments[i].path);
             if (detach(daemon, &daemon->attachments[i], &error) != SB_OK)
@@ -241,12 +273,12 @@ static void record(struct sb_error *outcome, enum sb_status status, const struct
         sb_log(SB_LOG_ERROR, "%s", error->message);
 }
 
-/* Undoes as much of start() as was done. */
+/* Undoes as much of start() as was done. The control socket answers until the last. */
 static void stop(struct service *service, struct sb_error *outcome)
 {
     struct daemon *daemon = &service->daemon;
     struct sb_error error;
-    listener_stop(service->control);
+    listener_drain(service->control);
     entry_remove(&service->socket);
     for (unsigned i = 0; i < daemon->attached; i++)
         record(outcome, detach(daemon, &daemon->attachments[i], &error), &error);
@@ -255,6 +287,7 @@ static void stop(struct service *service, struct sb_error *outcome)
         record(outcome, sb_volume_close(daemon->volume, &error), &error);
     entry_remove(&service->pid_file);
     sb_store_close(daemon->store);
+    listener_stop(service->control);
     listener_free(service->control);
     free(daemon->backing);
 
@@ -264,10 +297,8 @@ static void stop(struct service *service, struct sb_error *outcome)
 
 static enum sb_status run(int argc, char **argv, struct sb_error *error)
 {
-    static struct service service = {
-        .daemon.lock = PTHREAD_MUTEX_INITIALIZER,
-        .daemon.switch_lock = PTHREAD_MUTEX_INITIALIZER,
-    };
+    static struct service service;
+    daemon_init(&service.daemon);
     SB_TRY(options_parse(&service.arguments, argc, argv, options, "sb-daemon", error));
     if (program_explain(&service.arguments, usage, options))
         return SB_OK;
@@ -278,6 +309,7 @@ static enum sb_status run(int argc, char **argv, struct sb_error *error)
     error->status = start(&service, error);
     if (error->status == SB_OK) {
         serve(&service);
+        daemon_enter(&service.daemon, CLOSING);
         launch_stopping(&service.launch);
     }
     stop(&service, error);

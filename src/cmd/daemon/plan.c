@@ -20,7 +20,7 @@ static enum sb_status parse_bump(unsigned *bump, const char *text, struct sb_err
         *bump = SB_BUMP_WRITE;
     else if (strcmp(text, "flush") == 0)
         *bump = SB_BUMP_FLUSH;
-    else if (parse_number(text, &seconds) && seconds >= 1 && seconds <= SB_BUMP_MAX_SECONDS)
+    else if (parse_seconds(text, &seconds) && seconds >= 1 && seconds <= SB_BUMP_MAX_SECONDS)
         *bump = (unsigned)seconds;
     else
         return sb_fail(error, SB_USAGE, "--bump takes write, flush, or 1 to %d seconds, not '%s'",
@@ -86,8 +86,6 @@ enum sb_status plan_daemon(struct daemon *daemon, struct sb_open_options *option
     };
     SB_TRY(parse_bump(&options->bump, text[OPT_BUMP], error));
     SB_TRY(key_check_options(arguments, error));
-    if (text[OPT_XTS_ENGINE])
-        SB_TRY(sb_engine_choose_xts(text[OPT_XTS_ENGINE], error));
     SB_TRY(plan_devices(daemon, arguments, error));
     if (text[OPT_PID_FILE])
         SB_TRY(pid_file_check(text[OPT_PID_FILE], error));
@@ -126,7 +124,8 @@ static bool can_use(const char *path)
 /* Of a TPM's spec, only its library knows which files it means. */
 static bool can_use_counter(const char *spec)
 {
-    return strcmp(spec, "none") == 0 || (strncmp(spec, "file:", 5) == 0 && can_use(spec + 5));
+    const char *path = sb_counter_file_path(spec);
+    return sb_counter_is_none(spec) || (path && can_use(path));
 }
 
 static bool can_use_remembered_counter(struct sb_store *store)
