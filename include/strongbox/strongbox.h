@@ -5,7 +5,8 @@
  * `pkg-config --cflags --libs strongbox`.
  *
  * Any thread may make any call, on the same volume too, except that nothing may overlap
- * strongbox_close(). An open volume has threads of its own, and cannot be used in a forked child.
+ * strongbox_close(). An open volume has threads of its own, and belongs to the process that opened
+ * it: in a forked child its I/O fails with -EPERM, and closing it with STRONGBOX_DENIED.
  * The library never prints, and keeps none of the pointers that it is given. A program whose store
  * is an NBD URI with TLS must ignore SIGPIPE.
  */

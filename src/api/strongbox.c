@@ -29,7 +29,14 @@ struct strongbox {
     struct sb_store *store;
     struct sb_volume *volume;
     unsigned disk;
+    pid_t owner;
 };
+
+/* A child has its parent's keycounts, and would seal other data with the same keystream. */
+static bool is_forked(const struct strongbox *box)
+{
+    return box->owner != getpid();
+}
 
 static enum strongbox_status explain(enum sb_status status, const struct sb_error *error,
                                      struct strongbox_error *out)
@@ -195,6 +202,7 @@ static enum sb_status open_box(struct strongbox *box, const char *backing, struc
 {
     struct strongbox_open_options options = {0};
     struct sb_open_options plan = {0};
+    box->owner = getpid();
     SB_TRY(take_options(&options, sizeof(options), given, error));
     SB_TRY(check_arguments(backing, &key, options.flags & ~(uint32_t)OPEN_FLAGS, error));
     SB_TRY(plan_open(&plan, &options, error));
@@ -249,22 +257,26 @@ uint64_t strongbox_size(const struct strongbox *box)
 
 int strongbox_read(struct strongbox *box, void *buffer, size_t length, uint64_t offset)
 {
-    return sb_volume_read(box->volume, box->disk, buffer, length, offset);
+    return is_forked(box) ? -EPERM : sb_volume_read(box->volume, box->disk, buffer, length, offset);
 }
 
 int strongbox_write(struct strongbox *box, const void *buffer, size_t length, uint64_t offset)
 {
-    return finish_change(box, sb_volume_write(box->volume, box->disk, buffer, length, offset));
+    return is_forked(box) ? -EPERM
+                          : finish_change(box, sb_volume_write(box->volume, box->disk, buffer,
+                                                               length, offset));
 }
 
 int strongbox_trim(struct strongbox *box, uint64_t length, uint64_t offset)
 {
-    return finish_change(box, sb_volume_zero(box->volume, box->disk, length, offset));
+    return is_forked(box)
+               ? -EPERM
+               : finish_change(box, sb_volume_zero(box->volume, box->disk, length, offset));
 }
 
 int strongbox_flush(struct strongbox *box)
 {
-    return sb_volume_flush(box->volume);
+    return is_forked(box) ? -EPERM : sb_volume_flush(box->volume);
 }
 
 enum strongbox_status strongbox_close(struct strongbox *box, struct strongbox_error *error)
@@ -272,6 +284,11 @@ enum strongbox_status strongbox_close(struct strongbox *box, struct strongbox_er
     if (!box)
         return STRONGBOX_OK;
     struct sb_error why;
+    if (is_forked(box))
+        return explain(sb_fail(&why, SB_DENIED,
+                               "only the process that opened %s can use or close it",
+                               box->store->name),
+                       &why, error);
     enum sb_status status = box->volume ? sb_volume_close(box->volume, &why) : SB_OK;
     sb_store_close(box->store);
     free(box);

@@ -320,6 +320,26 @@ static void threads_share_a_volume(void **state)
     close_disk(volume);
 }
 
+static void a_forked_child_is_refused(void **state)
+{
+    (void)state;
+    assert_int_equal(format_with(cheap()), STRONGBOX_OK);
+    struct strongbox *volume = open_disk();
+    pid_t child = fork();
+    if (child == 0) {
+        char byte = 'c';
+        _exit(strongbox_write(volume, &byte, 1, 0) != -EPERM ||
+              strongbox_trim(volume, 1, 0) != -EPERM || strongbox_flush(volume) != -EPERM ||
+              strongbox_read(volume, &byte, 1, 0) != -EPERM ||
+              strongbox_close(volume, NULL) != STRONGBOX_DENIED);
+    }
+    int status;
+    assert_int_equal(waitpid(child, &status, 0), child);
+    assert_int_equal(status, 0);
+    assert_int_equal(strongbox_write(volume, "p", 1, 0), 0);
+    close_disk(volume);
+}
+
 #define TEST(name) cmocka_unit_test_setup_teardown(name, enter_scratch, remove_scratch)
 
 int main(void)
@@ -335,6 +355,7 @@ int main(void)
         TEST(changed_data_is_never_returned),
         TEST(bump_write_makes_each_change_durable),
         TEST(threads_share_a_volume),
+        TEST(a_forked_child_is_refused),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
