@@ -9,5 +9,5 @@ add_library(sb_volume STATIC
   # Verifying and repairing
   inventory.c repair.c scan.c verify.c
   # Cipher strategies
-  convert.c strategy.c)
+  convert.c panic.c strategy.c)
 target_link_libraries(sb_volume PUBLIC sb_crypto sb_counter sb_store sb_base PRIVATE PkgConfig::blkid)

@@ -72,9 +72,9 @@ static int fetch_missing(struct sb_volume *volume, struct sb_work *work, struct 
         span->flakes[i].chosen = missing[i];
     sb_unlock(volume);
     int rc = sb_span_fetch(volume, work, span, buffer, true);
-    sb_lock(volume);
     if (rc)
         sb_span_report(volume, span);
+    sb_lock(volume);
     for (unsigned i = 0; i < span->count; i++) {
         missing[i] = missing[i] && span->flakes[i].error;
         span->flakes[i].chosen = true;

@@ -99,7 +99,7 @@ static void close_transaction(struct sb_volume *volume)
     commit->open_bytes = 0;
     commit->open++;
     commit->in_flight = true;
-    commit->sealed = false;
+    commit->sealed = commit->durable = false;
 }
 
 static uint8_t *link_in_snapshot(const struct sb_page *page)
@@ -136,6 +136,18 @@ static int seal(struct sb_volume *volume)
     return 0;
 }
 
+/* A record that is still on its way when this process dies must find the next open waiting. */
+static int unmark(struct sb_volume *volume)
+{
+    if (volume->commit.unmarked || volume->store->fence_ms == 0 ||
+        sb_record_has_journal(&volume->commit.last))
+        return 0;
+    uint8_t *zeros = memset(volume->workshop.committer->block, 0, SB_BLOCK_BYTES);
+    int rc = sb_save(volume, &(struct sb_io){zeros, SB_BLOCK_BYTES, SB_MARK_OFFSET}, 1);
+    volume->commit.unmarked = rc == 0;
+    return rc;
+}
+
 /* Step 2. A retry writes the same bytes to the same places. */
 static int write_out(struct sb_volume *volume)
 {
@@ -149,7 +161,9 @@ static int write_out(struct sb_volume *volume)
     for (unsigned copy = 0; copy < SB_RECORD_COPIES; copy++)
         records[copy] = (struct sb_io){commit->encoded, commit->encoded_length,
                                        sb_record_offset(!commit->last_place, copy)};
-    rc = sb_save(volume, commit->ios, commit->io_count);
+    rc = unmark(volume);
+    if (rc == 0)
+        rc = sb_save(volume, commit->ios, commit->io_count);
     if (rc == 0)
         rc = sb_save(volume, records, SB_RECORD_COPIES);
     if (rc && rc != -ENOTCONN && !is_retry)
@@ -166,21 +180,47 @@ void sb_commit_mark(struct sb_volume *volume, const struct sb_record *record)
     sb_save(volume, &(struct sb_io){mark, SB_BLOCK_BYTES, SB_MARK_OFFSET}, 1);
 }
 
-/* Step 4. */
+void sb_commit_mark_closed(struct sb_volume *volume)
+{
+    sb_commit_mark(volume, &volume->commit.last);
+}
+
+/* Rule 2: no later record while the counter is in doubt. So no change is taken until it is not. */
+static void note_doubt(struct sb_volume *volume, enum sb_status status, const struct sb_error *why)
+{
+    SB_LOCKED(&volume->lock);
+    if (status != SB_OK && volume->failure.status == SB_OK) {
+        volume->failure = *why;
+        volume->failure_may_pass = true;
+        pthread_cond_signal(&volume->commit.wake);
+        SB_LOG_UNLOCKED(volume, SB_LOG_ERROR, "%s; %s is read-only until its counter answers",
+                        why->message, volume->store->name);
+    } else if (status == SB_OK && volume->failure_may_pass) {
+        volume->failure = (struct sb_error){0};
+        volume->failure_may_pass = false;
+        SB_LOG_UNLOCKED(volume, SB_LOG_WARNING, "the counter has answered; %s takes writes again",
+                        volume->store->name);
+    }
+}
+
+/* Step 4. Only the first try backs off: later ones fail at once, and come again. */
 static int confirm(struct sb_volume *volume, struct sb_counter_value *anchor)
 {
-    const struct sb_commit *commit = &volume->commit;
+    struct sb_commit *commit = &volume->commit;
     if (!commit->bumps) {
-        sb_commit_mark(volume, &commit->record);
+        if (commit->page_count > 0)
+            sb_commit_mark(volume, &commit->record);
         return 0;
     }
 
     struct sb_error why;
     sb_anchor_name(anchor, &commit->record, sb_master(volume));
-    if (sb_counter_bump(volume->counter, &commit->record.base, anchor, &why) == SB_OK)
-        return 0;
-    sb_give_up(volume, &why); /* Rule 2: no later record while the counter is in doubt. */
-    return -EIO;
+    enum sb_status status = (commit->durable ? sb_counter_bump_once : sb_counter_bump)(
+        volume->counter, &commit->record.base, anchor, &why);
+    if (status != SB_OK || commit->durable)
+        note_doubt(volume, status, &why);
+    commit->durable = true;
+    return status == SB_OK ? 0 : -EIO;
 }
 
 /* Step 5. */
@@ -221,8 +261,9 @@ static int run_commit(struct sb_volume *volume)
     struct sb_counter_value anchor = commit->anchor;
 
     sb_unlock(volume);
-    int rc = write_out(volume);
-    if (rc == 0)
+    /* A record that the counter may name is not written again: a cut could tear it. */
+    int rc = commit->durable ? 0 : write_out(volume);
+    if (rc == 0 && !commit->durable)
         rc = sb_barrier(volume); /* Step 3. */
     if (rc == 0)
         rc = confirm(volume, &anchor);
@@ -269,7 +310,7 @@ int sb_commit_through(struct sb_volume *volume, uint64_t transaction)
             continue;
         }
         sb_commit_take_token(volume);
-        int rc = sb_is_writable(volume) ? run_commit(volume) : -EIO;
+        int rc = sb_is_writable(volume) || volume->failure_may_pass ? run_commit(volume) : -EIO;
         sb_commit_return_token(volume);
         sb_commit_answer(volume, rc);
         if (rc)

@@ -34,6 +34,7 @@ struct sb_commit {
 
     /* The commit in flight; the token's holder uses these without the lock. */
     bool in_flight, sealed, bumps;
+    bool durable; /* its barrier has returned, and only its bump is in doubt */
     struct sb_record record;
     struct sb_page **pages; /* children before parents */
     struct sb_link *links;  /* their new records */
@@ -49,6 +50,7 @@ struct sb_commit {
     unsigned last_place;
     bool last_confirmed;  /* its barrier returned, so both of its copies should be there */
     bool last_wants_mark; /* only the counter knows that all it wrote is there */
+    bool unmarked;        /* no mark says any longer that the volume is closed */
     uint64_t highest_version;
     struct sb_counter_value anchor; /* what the counter holds */
 };
@@ -85,6 +87,12 @@ int sb_commit_make_room(struct sb_volume *volume);
 
 /* With the token, and without the lock. Writes the mark that says that this commit finished. */
 void sb_commit_mark(struct sb_volume *volume, const struct sb_record *record);
+
+/*
+ * Before a volume that has just committed nothing is freed; needs no lock. Only this marks an
+ * empty commit, so the next open knows by that mark that no write is still on its way.
+ */
+void sb_commit_mark_closed(struct sb_volume *volume);
 
 /* Answers the waiters of finished transactions, and with `failure` all the others too. */
 void sb_commit_answer(struct sb_volume *volume, int failure);

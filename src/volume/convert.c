@@ -55,9 +55,9 @@ static int prepare_recipher(struct sb_volume *volume, struct sb_work *work,
 
     sb_unlock(volume);
     int rc = sb_span_fetch(volume, work, span, work->buffer, true);
-    sb_lock(volume);
     if (rc)
         sb_span_report(volume, span);
+    sb_lock(volume);
 
     recipher->flakes = 0;
     for (unsigned i = 0; i < span->count; i++) {
@@ -168,8 +168,9 @@ uint64_t sb_convert_step(struct sb_volume *volume)
             rc = sweep_one_leaf(volume);
         converter->sweep_is_stuck = rc != 0;
         if (rc)
-            sb_log(SB_LOG_WARNING, "%s: converting has stopped (%s); sb-ctl cipher convert resumes",
-                   volume->store->name, strerror(-rc));
+            SB_LOG_UNLOCKED(volume, SB_LOG_WARNING,
+                            "%s: converting has stopped (%s); sb-ctl cipher convert resumes",
+                            volume->store->name, strerror(-rc));
         return 0;
     }
 

@@ -177,6 +177,7 @@ static enum sb_status make(struct sb_volume *volume, struct sb_record *record,
 
     SB_TRY(clear_front(volume, error));
     SB_TRY(fill_and_commit(volume, options, error));
+    sb_commit_mark_closed(volume);
     return publish(volume, published, error);
 }
 

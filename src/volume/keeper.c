@@ -42,7 +42,7 @@ static uint64_t commit_deadline(const struct sb_volume *volume)
 {
     const struct sb_commit *commit = &volume->commit;
     if (!sb_is_writable(volume))
-        return UINT64_MAX;
+        return volume->failure_may_pass ? 0 : UINT64_MAX;
     if (commit->in_flight ||
         (commit->changed_at && (is_heavy(volume) || sb_spares_want_commit(&volume->spares))))
         return 0;

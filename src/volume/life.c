@@ -137,12 +137,8 @@ void sb_volume_free(struct sb_volume *volume)
     sb_secret_free(volume->secrets);
     for_each_cond(volume, destroy_cond);
     pthread_mutex_destroy(&volume->lock);
+    sb_wipe(volume, sizeof(*volume)); /* Its records hold wrapped keys. */
     free(volume);
-}
-
-static bool same_kind(const char *spec, const char *other)
-{
-    return spec && strncmp(spec, other, strcspn(other, ":") + 1) == 0;
 }
 
 enum sb_status sb_volume_open_counter(struct sb_volume *volume, struct sb_counter **counter,
@@ -161,8 +157,8 @@ enum sb_status sb_volume_open_counter(struct sb_volume *volume, struct sb_counte
         .force = binding->force,
         .take_slot = binding->take_slot,
     };
-    if (!request.device_key && record->has_device_key &&
-        same_kind(binding->spec, record->counter) &&
+    if (!request.device_key && record->has_device_key && binding->spec &&
+        sb_counter_same_kind(binding->spec, record->counter) &&
         sb_unwrap(secrets->device_key, record->wrapped_device_key, secrets->wrap_key, &purpose, 1))
         request.device_key = secrets->device_key;
 
@@ -193,6 +189,7 @@ void sb_volume_describe(struct sb_volume *volume, struct sb_volume_info *info)
         .spares = volume->layout.spares,
         .parked_flakes = sb_spares_taken(&volume->spares),
     };
+    info->statistics.integrity_errors = volume->integrity_errors;
     info->statistics.store_read_bytes = volume->store_read_bytes;
     info->statistics.store_written_bytes = volume->store_written_bytes;
     memcpy(info->failure, volume->failure.message, sizeof(info->failure) - 1);

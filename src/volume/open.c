@@ -74,9 +74,8 @@ static enum sb_status take_over(struct sb_volume *volume, const struct sb_verdic
 static enum sb_status open_volume(struct sb_volume *volume, const struct sb_open_options *options,
                                   struct sb_error *error)
 {
-    struct sb_survey survey;
-    SB_TRY(sb_recover_sync_store(volume->store, error));
-    SB_TRY(sb_recover_survey(&survey, volume->store, sb_master(volume), error));
+    SB_AUTO(sb_survey_wipe) struct sb_survey survey;
+    SB_TRY(sb_recover_begin(volume, &survey, error));
     sb_follow_headers(volume);
 
     struct sb_verdict verdict = {.standing = SB_STANDING_NONE};
@@ -133,8 +132,11 @@ enum sb_status sb_volume_close(struct sb_volume *volume, struct sb_error *error)
     enum sb_status status = SB_OK;
     sb_keeper_stop(volume);
     if (!volume->read_only) {
-        SB_LOCKED(&volume->lock);
+        sb_lock(volume);
         status = finish(volume, error);
+        sb_unlock(volume);
+        if (status == SB_OK)
+            sb_commit_mark_closed(volume);
     }
     sb_volume_free(volume);
     return status;

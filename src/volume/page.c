@@ -2,6 +2,7 @@
 
 #include <errno.h>
 
+#include "volume/reread.h"
 #include "volume/state.h"
 
 static void derive_key(uint8_t key[static SB_KEY_BYTES], const struct sb_volume *volume,
@@ -50,8 +51,8 @@ static bool leaf_is_sound(const struct sb_layout *layout, const uint8_t *data)
     return true;
 }
 
-int sb_page_read(struct sb_volume *volume, struct sb_work *work, unsigned level, uint64_t index,
-                 const struct sb_link *link, unsigned copy, uint8_t data[static SB_BLOCK_BYTES])
+static int read_once(struct sb_volume *volume, struct sb_work *work, unsigned level, uint64_t index,
+                     const struct sb_link *link, unsigned copy, uint8_t data[static SB_BLOCK_BYTES])
 {
     unsigned twin = (link->flags & SB_TWIN) != 0;
     uint64_t offset = sb_page_offset(&volume->layout, level, index, twin, copy);
@@ -68,6 +69,17 @@ int sb_page_read(struct sb_volume *volume, struct sb_work *work, unsigned level,
     rc = sb_cipher_open(work->engine, sb_cipher_by_id(SB_CHACHA20), &run, &bad);
     sb_wipe(key, sizeof(key));
     return rc == 0 && level == 0 && !leaf_is_sound(&volume->layout, data) ? -EBADMSG : rc;
+}
+
+int sb_page_read(struct sb_volume *volume, struct sb_work *work, unsigned level, uint64_t index,
+                 const struct sb_link *link, unsigned copy, uint8_t data[static SB_BLOCK_BYTES])
+{
+    unsigned readings = 0;
+    int rc;
+    do
+        rc = read_once(volume, work, level, index, link, copy, data);
+    while (rc == -EBADMSG && sb_read_again(volume->store, &readings));
+    return rc;
 }
 
 /* NOLINTNEXTLINE(misc-no-recursion): at most SB_LEVELS deep */

@@ -11,7 +11,7 @@ struct sb_work;
 int sb_page_seal(struct sb_volume *volume, struct sb_work *work, unsigned level, uint64_t index,
                  uint8_t data[static SB_BLOCK_BYTES], struct sb_link *link);
 
-/* Reads and opens one copy. -EBADMSG if it does not authenticate. */
+/* Reads and opens one copy. -EBADMSG if it never authenticates (reread.h). */
 int sb_page_read(struct sb_volume *volume, struct sb_work *work, unsigned level, uint64_t index,
                  const struct sb_link *link, unsigned copy, uint8_t data[static SB_BLOCK_BYTES]);
 

@@ -4,6 +4,7 @@
 
 #include "base/log.h"
 #include "volume/header_codec.h"
+#include "volume/reread.h"
 #include "volume/state.h"
 
 static void inspect_headers(struct sb_volume *volume, struct sb_copies *copies)
@@ -11,7 +12,13 @@ static void inspect_headers(struct sb_volume *volume, struct sb_copies *copies)
     const struct sb_keyring *keyring = &volume->secrets->keyring;
     for (unsigned copy = 0; copy < SB_HEADER_COPIES; copy++) {
         struct sb_header_block block;
-        if (sb_load(volume, &(struct sb_io){&block, sizeof(block), sb_header_offset(copy)}, 1)) {
+        unsigned readings = 0;
+        int rc;
+        do
+            rc = sb_load(volume, &(struct sb_io){&block, sizeof(block), sb_header_offset(copy)}, 1);
+        while (rc == 0 && memcmp(&block, &keyring->block, sizeof(block)) != 0 &&
+               sb_read_again(volume->store, &readings));
+        if (rc) {
             copies->unread |= 1U << copy;
         } else if (memcmp(&block, &keyring->block, sizeof(block)) != 0) {
             copies->foreign |= 1U << copy;
@@ -26,7 +33,7 @@ struct sb_copies sb_inspect_copies(struct sb_volume *volume)
     struct sb_copies copies = {0};
     inspect_headers(volume, &copies);
     for (unsigned copy = 0; copy < SB_RECORD_COPIES; copy++) {
-        struct sb_record record;
+        SB_AUTO(sb_record_wipe) struct sb_record record;
         int rc = sb_record_read(&record, volume->store, commit->last_place, copy, NULL);
         if (rc == -EIO || rc == -ENOTCONN)
             copies.unread |= 1U << (SB_HEADER_COPIES + copy);
@@ -41,9 +48,10 @@ void sb_volume_patrol(struct sb_volume *volume)
 {
     sb_lock(volume);
     sb_commit_take_token(volume);
+    bool given_up = volume->failure.status != SB_OK && !volume->failure_may_pass;
     sb_unlock(volume);
 
-    struct sb_copies copies = sb_inspect_copies(volume);
+    struct sb_copies copies = given_up ? (struct sb_copies){0} : sb_inspect_copies(volume);
     unsigned foreign = copies.foreign;
     /* Only a writable open tidies up after a cut that came between two copies. */
     unsigned news = foreign & ~volume->foreign_copies & ~(volume->read_only ? copies.benign : 0);
@@ -151,6 +159,8 @@ static enum sb_status replace_header(struct sb_volume *volume, const struct sb_h
     inspect_headers(volume, &copies);
     unsigned first = (copies.foreign | copies.unread) >> 1;
     int rc = write_header(volume, block, first);
+    if (rc == 0 && !sb_header_reads_back(volume->store, block, first))
+        rc = -EIO; /* The other copy, and with it the old key, stays. */
     bool taken = rc == 0;
     if (taken)
         rc = write_header(volume, block, !first);

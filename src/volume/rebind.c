@@ -71,8 +71,7 @@ static enum sb_status recover(struct rebinding *job, struct sb_error *error)
 {
     struct sb_volume *volume = job->volume;
     struct sb_counter *old;
-    SB_TRY(sb_recover_sync_store(volume->store, error));
-    SB_TRY(sb_recover_survey(&job->survey, volume->store, sb_master(volume), error));
+    SB_TRY(sb_recover_begin(volume, &job->survey, error));
     enum sb_status status = sb_recover_consult(volume, &job->survey, &job->options, SB_COUNTER_READ,
                                                &old, &job->old, error);
     sb_counter_close(old);
@@ -258,6 +257,8 @@ enum sb_status sb_volume_set_counter(struct sb_store *store, const struct sb_key
     };
     SB_TRY(sb_volume_new(&job.volume, store, keyring, &job.options, error));
     enum sb_status status = rebind(&job, error);
+    if (status == SB_OK)
+        sb_commit_mark_closed(job.volume);
     if (status == SB_OK && after)
         sb_volume_describe(job.volume, after);
     sb_volume_free(job.volume);

@@ -5,6 +5,8 @@
 
 #include "base/bytes.h"
 #include "volume/anchor.h"
+#include "volume/entry.h"
+#include "volume/reread.h"
 
 static const char record_magic[8] = {'S', 'B', 'X', 'C', 'O', 'M', 'I', 'T'};
 static const char mark_magic[8] = {'S', 'B', 'X', 'F', 'I', 'N', 'I', 'S'};
@@ -35,6 +37,8 @@ enum {
     REGION_DESTROYED = 17,
     REGION_KEY = 24,
     REGION_FLAKES = 96,
+
+    HASHING_STACK_BYTES = 4096,
 };
 
 _Static_assert(AT_REGIONS + SB_MAX_REGIONS * REGION_BYTES + SB_COUNTER_ADDRESS_MAX +
@@ -106,6 +110,7 @@ size_t sb_record_encode(uint8_t bytes[static SB_RECORD_MAX_BYTES], struct sb_rec
     sb_derive(bytes + length - TRAILER_BYTES, master, "commit", bytes, length - TRAILER_BYTES);
     sb_hash(record->hash, bytes, length - SB_HASH_BYTES);
     memcpy(bytes + length - SB_HASH_BYTES, record->hash, SB_HASH_BYTES);
+    sb_wipe_stack(HASHING_STACK_BYTES);
     return length;
 }
 
@@ -186,11 +191,10 @@ int sb_record_decode(struct sb_record *record, const uint8_t *bytes, size_t avai
     return decode_fields(record, bytes, length) ? 0 : -ENOTSUP;
 }
 
-int sb_record_read(struct sb_record *record, struct sb_store *store, unsigned place, unsigned copy,
-                   const uint8_t *master)
+__attribute__((noinline)) static int read_once(struct sb_record *record, struct sb_store *store,
+                                               uint64_t offset, const uint8_t *master)
 {
     uint8_t bytes[SB_RECORD_MAX_BYTES];
-    uint64_t offset = sb_record_offset(place, copy);
     int rc = sb_store_read(store, bytes, SB_BLOCK_BYTES, offset);
     size_t length = rc == 0 ? claimed_length(bytes) : 0;
     if (length > SB_BLOCK_BYTES)
@@ -199,6 +203,35 @@ int sb_record_read(struct sb_record *record, struct sb_store *store, unsigned pl
     if (rc)
         return rc == -ENOTCONN ? rc : -EIO;
     return sb_record_decode(record, bytes, length, master);
+}
+
+int sb_record_read(struct sb_record *record, struct sb_store *store, unsigned place, unsigned copy,
+                   const uint8_t *master)
+{
+    unsigned readings = 0;
+    int rc;
+    do
+        rc = read_once(record, store, sb_record_offset(place, copy), master);
+    while (rc == -EBADMSG && sb_read_again(store, &readings));
+    sb_wipe_stack(SB_RECORD_MAX_BYTES + HASHING_STACK_BYTES);
+    return rc;
+}
+
+bool sb_record_has_journal(const struct sb_record *record)
+{
+    for (size_t at = SB_AT_FLAGS; at < sizeof(record->roots); at += SB_PAGE_RECORD)
+        if (record->roots[at] & SB_JOURNAL)
+            return true;
+    return false;
+}
+
+void sb_record_drop_mirror_keys(struct sb_record *record)
+{
+    record->active = (uint8_t)(record->regions - 1);
+    for (unsigned i = 0; i < record->active; i++) {
+        record->region[i].destroyed = true;
+        sb_wipe(record->region[i].wrapped_key, SB_WRAPPED_BYTES);
+    }
 }
 
 void sb_record_summarise(struct sb_summary *summary, const struct sb_record *record)

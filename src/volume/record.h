@@ -37,6 +37,18 @@ struct sb_record {
     uint8_t hash[SB_HASH_BYTES]; /* set by encoding and decoding */
 };
 
+/* A record holds wrapped keys, which a panic must leave nowhere: wipe each that goes out of use. */
+static inline void sb_record_wipe(struct sb_record *record)
+{
+    sb_wipe(record, sizeof(*record));
+}
+
+/* Whether the commit wrote any page. */
+bool sb_record_has_journal(const struct sb_record *record);
+
+/* Marks every region but the last as destroyed. */
+void sb_record_drop_mirror_keys(struct sb_record *record);
+
 /* Returns the length, a multiple of the block size. */
 size_t sb_record_encode(uint8_t bytes[static SB_RECORD_MAX_BYTES], struct sb_record *record,
                         const uint8_t master[static SB_KEY_BYTES]);
@@ -60,7 +72,7 @@ void sb_mark_encode(uint8_t block[static SB_BLOCK_BYTES], const uint8_t hash[sta
 
 static inline bool sb_record_has_no_counter(const struct sb_record *record)
 {
-    return strcmp(record->counter, "none") == 0;
+    return sb_counter_is_none(record->counter);
 }
 
 static inline uint64_t sb_region_first_flake(const struct sb_region *region)

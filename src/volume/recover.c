@@ -3,10 +3,12 @@
 #include <errno.h>
 #include <inttypes.h>
 
+#include "base/clock.h"
 #include "base/log.h"
 #include "volume/anchor.h"
 #include "volume/life.h"
 #include "volume/page.h"
+#include "volume/reread.h"
 #include "volume/state.h"
 
 enum sb_status sb_recover_sync_store(struct sb_store *store, struct sb_error *error)
@@ -39,7 +41,7 @@ enum sb_status sb_recover_survey(struct sb_survey *survey, struct sb_store *stor
         bool whole = false;
         bool unread = false;
         for (unsigned copy = 0; copy < SB_RECORD_COPIES; copy++) {
-            struct sb_record record;
+            SB_AUTO(sb_record_wipe) struct sb_record record;
             int rc = sb_record_read(&record, store, place, copy, master);
             if (rc == -ENOTSUP && master)
                 return sb_fail(error, SB_IO,
@@ -59,8 +61,8 @@ enum sb_status sb_recover_survey(struct sb_survey *survey, struct sb_store *stor
         return sb_fail(error, SB_IO, "cannot read the commit records of %s%s", store->name,
                        store->size < SB_FRONT_BYTES ? ": it is cut short" : "");
     return sb_fail(error, SB_INTEGRITY,
-                   "%s has no authentic commit record: it was damaged or tampered with; restore "
-                   "it from a backup",
+                   "%s has no authentic commit record: it was damaged or tampered with; keep "
+                   "this store as it is, and use a backup",
                    store->name);
 }
 
@@ -84,8 +86,7 @@ static void judge_none(struct sb_verdict *verdict, const struct sb_record *newes
     verdict->standing = SB_STANDING_NONE;
     if (!sb_record_has_no_counter(newest))
         sb_fail(&verdict->refusal, SB_ROLLBACK,
-                "%s, at version %" PRIu64 ", answers to the counter %s; leave out --counter none, "
-                "or unbind it with sb-ctl counter set --counter none",
+                "%s, at version %" PRIu64 ", answers to the counter %s; leave out --counter none",
                 name, newest->version, newest->counter);
     else if (!asked_for)
         sb_fail(&verdict->refusal, SB_UNREACHABLE,
@@ -115,10 +116,17 @@ enum sb_status sb_recover_consult(struct sb_volume *volume, struct sb_survey *su
 
     if (status == SB_OK)
         judge(verdict, volume, survey, (*counter)->address);
+    else if (status == SB_UNREACHABLE && strcmp(binding.spec, newest->counter) != 0)
+        sb_fail(
+            &verdict->refusal, status,
+            "%s is at version %" PRIu64
+            ", but %s; it remembers the counter %s: check that this is the right disk and counter",
+            volume->store->name, newest->version, why.message, newest->counter);
     else if (status == SB_UNREACHABLE)
         sb_fail(&verdict->refusal, status,
-                "%s is at version %" PRIu64 ", but %s; bring the counter back, or if you trust "
-                "this copy, bind a new one with sb-ctl counter set",
+                "%s is at version %" PRIu64
+                ", but %s; bring the counter back; only if it is gone for good, and you trust this "
+                "copy, bind a new one with sb-ctl counter set",
                 volume->store->name, newest->version, why.message);
     else
         return (*error = why).status;
@@ -191,10 +199,41 @@ static int check_journal(struct sb_volume *volume, const struct sb_record *recor
 static bool is_marked_finished(struct sb_volume *volume, const struct sb_record *record)
 {
     uint8_t expected[SB_BLOCK_BYTES];
-    uint8_t *found = volume->workshop.committer->block;
+    uint8_t found[SB_BLOCK_BYTES];
+    unsigned readings = 0;
     sb_mark_encode(expected, record->hash, sb_master(volume));
-    return sb_load(volume, &(struct sb_io){found, SB_BLOCK_BYTES, SB_MARK_OFFSET}, 1) == 0 &&
-           sb_equal(found, expected, SB_BLOCK_BYTES);
+    while (sb_load(volume, &(struct sb_io){found, SB_BLOCK_BYTES, SB_MARK_OFFSET}, 1) != 0 ||
+           !sb_equal(found, expected, SB_BLOCK_BYTES))
+        if (!sb_read_again(volume->store, &readings))
+            return false;
+    return true;
+}
+
+bool sb_recover_may_have_finished(struct sb_volume *volume, const struct sb_record *record)
+{
+    return is_marked_finished(volume, record) || check_journal(volume, record) != -EBADMSG;
+}
+
+bool sb_recover_was_closed(struct sb_volume *volume, const struct sb_record *newest)
+{
+    return !sb_record_has_journal(newest) && is_marked_finished(volume, newest);
+}
+
+enum sb_status sb_recover_begin(struct sb_volume *volume, struct sb_survey *survey,
+                                struct sb_error *error)
+{
+    struct sb_store *store = volume->store;
+    SB_TRY(sb_recover_sync_store(store, error));
+    SB_TRY(sb_recover_survey(survey, store, sb_master(volume), error));
+    if (volume->read_only || store->fence_ms == 0 ||
+        (!survey->incomplete && sb_recover_was_closed(volume, &survey->found[0].record)))
+        return SB_OK;
+
+    sb_log(SB_LOG_WARNING, "%s was not closed in good order; waiting %u s for old writes to drain",
+           store->name, store->fence_ms / 1000);
+    sb_sleep_ms(store->fence_ms);
+    SB_TRY(sb_recover_sync_store(store, error));
+    return sb_recover_survey(survey, store, sb_master(volume), error);
 }
 
 static bool is_eligible(const struct sb_volume *volume, const struct sb_record *record,

@@ -23,6 +23,24 @@ enum sb_status sb_recover_sync_store(struct sb_store *store, struct sb_error *er
 enum sb_status sb_recover_survey(struct sb_survey *survey, struct sb_store *store,
                                  const uint8_t *master, struct sb_error *error);
 
+static inline void sb_survey_wipe(struct sb_survey *survey)
+{
+    sb_wipe(survey, sizeof(*survey));
+}
+
+/*
+ * Rule 3, then the survey. Before a volume that was not closed is written, this waits out the
+ * store's fence: a dead writer's writes would land on top of the new ones.
+ */
+enum sb_status sb_recover_begin(struct sb_volume *volume, struct sb_survey *survey,
+                                struct sb_error *error);
+
+/* See sb_commit_mark_closed(). */
+bool sb_recover_was_closed(struct sb_volume *volume, const struct sb_record *newest);
+
+/* Rule 4 with no counter to ask: false only if something that the commit wrote is missing. */
+bool sb_recover_may_have_finished(struct sb_volume *volume, const struct sb_record *record);
+
 /* What a counter says of a survey. */
 struct sb_verdict {
     enum sb_standing standing; /* CURRENT if that is so of any record, or else the newest one's */

@@ -65,11 +65,13 @@ int sb_settle_find_parked(struct sb_volume *volume)
     }
     end_round(&round);
 
-    if (rc && sb_is_news(volume, SB_FRONT_BYTES - 1))
-        sb_log(SB_LOG_ERROR,
-               "%s: part of the tree that lists parked flakes is unreadable, so overwrites will "
-               "fail; close the volume and run sb-ctl repair",
-               volume->store->name);
+    if (rc && rc != -ENOTCONN && sb_is_news(volume, SB_FRONT_BYTES - 1))
+        SB_LOG_UNLOCKED(
+            volume, SB_LOG_ERROR, "%s: part of the tree that lists parked flakes %s",
+            volume->store->name,
+            rc == -EBADMSG
+                ? "is damaged, so overwrites will fail; close the volume and run sb-ctl repair"
+                : "cannot be read, so overwrites will fail until it can; check the store");
     return rc ? -EIO : 0;
 }
 
@@ -98,16 +100,16 @@ static int copy_home(struct round *round, struct sb_span *span)
     struct sb_volume *volume = round->volume;
     sb_unlock(volume);
     int rc = sb_span_fetch(volume, round->work, span, round->work->buffer, false);
-    sb_lock(volume);
     if (rc)
         sb_span_report(volume, span);
+    sb_lock(volume);
 
     for (unsigned i = 0; i < span->count; i++) {
         struct sb_span_flake *flake = &span->flakes[i];
         if (!flake->chosen)
             continue;
         if (flake->error == -EBADMSG) {
-            sb_span_set_state(span, i, SB_LOST);
+            sb_span_give_up(span, i);
         } else if (flake->error) {
             round->error = flake->error; /* It stays parked: the next read may work. */
             flake->chosen = false;

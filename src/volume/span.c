@@ -86,9 +86,10 @@ void sb_span_report(struct sb_volume *volume, const struct sb_span *span)
          flake++) {
         if (flake->chosen && flake->error && bad++ == 0)
             first = flake;
-        volume->statistics.integrity_errors += flake->chosen && flake->error == -EBADMSG;
+        volume->integrity_errors += flake->chosen && flake->error == -EBADMSG;
     }
-    if (!first || !sb_is_news(volume, first->offset))
+    /* A store that is gone says nothing of its flakes, and has been logged already. */
+    if (!first || first->error == -ENOTCONN || !sb_is_news(volume, first->offset))
         return;
 
     uint64_t flake = span->first + (uint64_t)(first - span->flakes) - sb_region_first_flake(region);
@@ -96,11 +97,12 @@ void sb_span_report(struct sb_volume *volume, const struct sb_span *span)
                        : first->error == -EBADMSG     ? "does not authenticate"
                                                       : "cannot be read";
     bool several = volume->record.regions > 1;
-    sb_log(SB_LOG_ERROR,
-           "%s: the flake at offset %" PRIu64 "%s%s %s%s; writing all 4096 bytes of it heals it",
-           volume->store->name, flake * SB_FLAKE_BYTES, several ? " of region " : "",
+    sb_log(SB_LOG_ERROR, "%s: the flake at offset %" PRIu64 "%s%s %s%s; %s", volume->store->name,
+           flake * SB_FLAKE_BYTES, several ? " of region " : "",
            several ? sb_cipher_by_id(region->cipher)->name : "", what,
-           bad > 1 ? ", like others after it" : "");
+           bad > 1 ? ", like others after it" : "",
+           first->error == -EBADMSG ? "writing all 4096 bytes of it heals it"
+                                    : "its data may be whole, so check the store");
 }
 
 bool sb_span_home_is_free(const struct sb_span *span, unsigned i)

@@ -44,12 +44,13 @@ void sb_span_decode(struct sb_span *span, const struct sb_layout *layout,
 
 /*
  * Reads and authenticates the chosen flakes, each to its position in `buffer`, and sets their
- * errors; returns the first. They stay sealed unless `decrypt`.
+ * errors; returns the first. They stay sealed unless `decrypt`. A mismatch is read again
+ * (reread.h).
  */
 int sb_span_fetch(struct sb_volume *volume, struct sb_work *work, struct sb_span *span,
                   uint8_t *buffer, bool decrypt);
 
-/* Under the lock. Logs the first flake that the fetch failed on. */
+/* Without the lock. Logs the first flake that the fetch failed on. */
 void sb_span_report(struct sb_volume *volume, const struct sb_span *span);
 
 /* Under the lock. Whether Rule 1 lets flake `i` of the span be written at home. */
@@ -80,6 +81,12 @@ int sb_span_write(struct sb_volume *volume, struct sb_work *work, const struct s
 
 /* Under the lock. Makes the chosen flakes' records current, and lets go of their old places. */
 void sb_span_install(struct sb_volume *volume, const struct sb_span *span);
+
+/* Makes flake `i` lost. Its tag stays, so that its ciphertext can still be recognised. */
+static inline void sb_span_give_up(struct sb_span *span, unsigned i)
+{
+    span->flakes[i].record.state = SB_LOST;
+}
 
 static inline void sb_span_set_state(struct sb_span *span, unsigned i, enum sb_state state)
 {

@@ -1,6 +1,7 @@
 /* The steps of a span that run without the lock: cryptography and I/O. */
 #include <errno.h>
 
+#include "volume/reread.h"
 #include "volume/state.h"
 
 static void derive_key(uint8_t key[static SB_KEY_BYTES], const struct sb_volume *volume,
@@ -88,14 +89,30 @@ static unsigned open_run(struct sb_volume *volume, struct sb_work *work, struct 
     return run.count;
 }
 
-int sb_span_fetch(struct sb_volume *volume, struct sb_work *work, struct sb_span *span,
-                  uint8_t *buffer, bool decrypt)
+/* Says whether any flake did not authenticate. */
+static bool fetch_once(struct sb_volume *volume, struct sb_work *work, struct sb_span *span,
+                       uint8_t *buffer, bool decrypt)
 {
     read_flakes(volume, span, buffer);
     for (unsigned i = 0; i < span->count;)
         i += is_live(&span->flakes[i])
                  ? open_run(volume, work, span, i, buffer + (size_t)i * SB_FLAKE_BYTES, decrypt)
                  : 1;
+    for (unsigned i = 0; i < span->count; i++)
+        if (span->flakes[i].chosen && span->flakes[i].error == -EBADMSG)
+            return true;
+    return false;
+}
+
+int sb_span_fetch(struct sb_volume *volume, struct sb_work *work, struct sb_span *span,
+                  uint8_t *buffer, bool decrypt)
+{
+    unsigned readings = 0;
+    while (fetch_once(volume, work, span, buffer, decrypt) &&
+           sb_read_again(volume->store, &readings))
+        for (unsigned i = 0; i < span->count; i++)
+            if (span->flakes[i].chosen && span->flakes[i].error == -EBADMSG)
+                span->flakes[i].error = 0;
 
     int rc = 0;
     for (size_t i = 0; i < span->count; i++) {

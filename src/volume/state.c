@@ -34,12 +34,13 @@ void sb_next_keycount(struct sb_volume *volume, uint8_t keycount[static SB_KEYCO
 void sb_give_up(struct sb_volume *volume, const struct sb_error *why)
 {
     SB_LOCKED(&volume->lock);
-    if (volume->failure.status != SB_OK)
+    if (volume->failure.status != SB_OK && !volume->failure_may_pass)
         return;
     volume->failure = *why;
-    sb_log(SB_LOG_ERROR, "%s; %s is read-only until it is closed and opened again", why->message,
-           volume->store->name);
+    volume->failure_may_pass = false;
     pthread_cond_signal(&volume->commit.wake);
+    SB_LOG_UNLOCKED(volume, SB_LOG_ERROR, "%s; %s is read-only until it is closed and opened again",
+                    why->message, volume->store->name);
 }
 
 static int account(struct sb_volume *volume, _Atomic uint64_t *total, const struct sb_io *ios,

@@ -9,6 +9,7 @@
 
 #include <stdatomic.h>
 
+#include "base/log.h"
 #include "volume/claim.h"
 #include "volume/commit.h"
 #include "volume/convert.h"
@@ -44,7 +45,9 @@ struct sb_volume {
     uint8_t first_keycount[SB_KEYCOUNT_BYTES];
 
     _Atomic uint64_t sealings;
-    _Atomic uint64_t store_read_bytes, store_written_bytes;
+    _Atomic uint64_t store_read_bytes, store_written_bytes, integrity_errors;
+    _Atomic uint64_t reported[SB_RECENT_REPORTS];
+    _Atomic unsigned reports;
 
     pthread_mutex_t lock;
     struct sb_record record; /* the current state: what the next commit will say */
@@ -59,8 +62,7 @@ struct sb_volume {
     unsigned discard; /* non-zero: commits discard the places that they free */
     bool stopping;
     struct sb_error failure; /* why it turned read-only */
-    uint64_t reported[SB_RECENT_REPORTS];
-    unsigned reports;
+    bool failure_may_pass;   /* it is a bump in doubt, which is being repeated */
     unsigned foreign_copies; /* a bit for each that the patrol has logged */
 };
 
@@ -88,10 +90,13 @@ static inline bool sb_is_writable(const struct sb_volume *volume)
 /* Under the lock. The same for a person: SB_OK, or why not. */
 enum sb_status sb_need_writable(const struct sb_volume *volume, struct sb_error *error);
 
-/* Under the lock. Whether the damage at this offset on the store has not been logged lately. */
-bool sb_is_news(struct sb_volume *volume, uint64_t offset);
+/* Under the lock; may wait, since nothing logs with the lock held. */
+#define SB_LOG_UNLOCKED(volume, ...) (sb_unlock(volume), sb_log(__VA_ARGS__), sb_lock(volume))
 
 /* The rest are called without the lock. */
+
+/* Whether the damage at this offset on the store has not been logged lately. */
+bool sb_is_news(struct sb_volume *volume, uint64_t offset);
 
 /* A keycount that this volume has never used. */
 void sb_next_keycount(struct sb_volume *volume, uint8_t keycount[static SB_KEYCOUNT_BYTES]);

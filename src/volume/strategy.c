@@ -28,8 +28,7 @@ unsigned sb_disk_regions(const struct sb_volume *volume, unsigned disk)
     return volume->record.strategy == SB_MIRRORED ? (1U << volume->record.regions) - 1 : 1U << disk;
 }
 
-/* Waits until no operation is using the region's key or cipher. */
-static void claim_region(struct sb_volume *volume, struct sb_claim *claim, unsigned number)
+void sb_claim_region(struct sb_volume *volume, struct sb_claim *claim, unsigned number)
 {
     const struct sb_region *region = &volume->record.region[number];
     sb_claim_take(&volume->claims, &volume->lock, claim, sb_region_first_flake(region),
@@ -45,7 +44,7 @@ static enum sb_status switch_forward(struct sb_volume *volume, const struct sb_c
                        "made with sb-init --allow-cipher freestyle",
                        cipher->name, volume->store->name);
     struct sb_claim claim;
-    claim_region(volume, &claim, 0);
+    sb_claim_region(volume, &claim, 0);
     volume->record.region[0].cipher = (uint8_t)cipher->id;
     sb_convert_restart(volume);
     sb_claim_drop(&volume->claims, &claim);
@@ -81,42 +80,6 @@ enum sb_status sb_overwrite_old_records(struct sb_volume *volume, struct sb_erro
     for (unsigned place = 0; place < SB_RECORD_PLACES; place++)
         SB_TRY(sb_commit_and_bump(volume, error));
     return SB_OK;
-}
-
-static enum sb_status destroy_mirrors(struct sb_volume *volume, struct sb_error *error)
-{
-    struct sb_record *record = &volume->record;
-    SB_TRY(sb_need_writable(volume, error));
-
-    unsigned survivor = record->regions - 1;
-    for (unsigned i = 0; i < survivor; i++) {
-        struct sb_claim claim;
-        claim_region(volume, &claim, i);
-        record->active = (uint8_t)survivor;
-        record->region[i].destroyed = true;
-        sb_wipe(record->region[i].wrapped_key, SB_WRAPPED_BYTES);
-        sb_wipe(volume->secrets->region_keys[i], SB_KEY_BYTES);
-        sb_commit_note_change(volume);
-        sb_claim_drop(&volume->claims, &claim);
-    }
-    sb_workshop_forget(volume);
-    return sb_overwrite_old_records(volume, error);
-}
-
-enum sb_status sb_volume_panic(struct sb_volume *volume, struct sb_error *error)
-{
-    SB_LOCKED(&volume->lock);
-    if (volume->record.strategy != SB_MIRRORED)
-        return sb_fail(error, SB_USAGE,
-                       "%s is not mirrored, so a panic would destroy its only copy; sb-ctl erase "
-                       "does that",
-                       volume->store->name);
-    enum sb_status status = destroy_mirrors(volume, error);
-    if (status != SB_OK)
-        sb_fail(error, status,
-                "the keys may still be on the store: %s; repeat the panic, or use sb-ctl erase",
-                error->message);
-    return status;
 }
 
 enum sb_status sb_volume_discard_destroyed(struct sb_volume *volume, struct sb_error *error)

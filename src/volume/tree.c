@@ -176,16 +176,17 @@ static void fill_with_lost(const struct sb_volume *volume, struct sb_page *page)
 static void report(struct sb_volume *volume, const struct sb_page *page, int rc, bool survives)
 {
     uint64_t offset = sb_page_offset(&volume->layout, page->level, page->index, 0, 0);
-    volume->statistics.integrity_errors += rc == -EBADMSG;
-    if (!sb_is_news(volume, offset))
+    volume->integrity_errors += rc == -EBADMSG;
+    if (rc == -ENOTCONN || !sb_is_news(volume, offset))
         return;
 
     uint64_t flake = sb_first_leaf(page->level, page->index) * volume->layout.leaf_flakes;
     flake -= sb_region_first_flake(&volume->record.region[sb_region_of(&volume->record, flake)]);
     sb_log(survives ? SB_LOG_WARNING : SB_LOG_ERROR,
-           "%s: %s level %u tree page for the data from offset %" PRIu64 " %s; run sb-ctl repair",
-           volume->store->name, survives ? "one copy of the" : "the", page->level,
-           flake * SB_FLAKE_BYTES, rc == -EBADMSG ? "does not authenticate" : "cannot be read");
+           "%s: %s level %u tree page for the data from offset %" PRIu64 " %s", volume->store->name,
+           survives ? "one copy of the" : "the", page->level, flake * SB_FLAKE_BYTES,
+           rc == -EBADMSG ? "does not authenticate; run sb-ctl verify"
+                          : "cannot be read; check the store");
 }
 
 static void load(struct sb_volume *volume, struct sb_work *work, struct sb_page *page)
@@ -205,14 +206,16 @@ static void load(struct sb_volume *volume, struct sb_work *work, struct sb_page 
     int rc = first;
     if (rc && sb_page_copies(page->level) > 1)
         rc = sb_page_read(volume, work, page->level, page->index, &link, 1, page->data);
+    if (rc == -EBADMSG)
+        rc = first; /* A copy that could not be read may be whole. */
+    if (first)
+        report(volume, page, rc ? rc : first, rc == 0);
     sb_clear_journal(page->data, SB_BLOCK_BYTES,
                      page->level ? SB_PAGE_RECORD : volume->layout.record_bytes);
     sb_lock(volume);
     page->loading = false;
     pthread_cond_broadcast(&volume->tree.loaded);
 
-    if (first)
-        report(volume, page, first, rc == 0);
     if (rc) {
         page->error = rc;
         unlist(&volume->tree, page);

@@ -202,8 +202,15 @@ enum sb_status sb_volume_set_cipher(struct sb_volume *volume, const struct sb_ci
 enum sb_status sb_volume_convert(struct sb_volume *volume, const struct sb_progress *progress,
                                  struct sb_error *error);
 
-/* Destroys the keys of all mirrors but the last, in time that does not depend on the size. */
+/*
+ * Destroys the keys of all mirrors but the last, in time that does not depend on the size. Where
+ * no commit can finish it destroys them all the same, and leaves the volume read-only.
+ */
 enum sb_status sb_volume_panic(struct sb_volume *volume, struct sb_error *error);
+
+/* The same for a volume that is not open, and that need not be able to open: it asks no counter. */
+enum sb_status sb_volume_panic_closed(struct sb_store *store, const struct sb_keyring *keyring,
+                                      struct sb_error *error);
 
 /* Gives back the space of the regions that a panic destroyed. */
 enum sb_status sb_volume_discard_destroyed(struct sb_volume *volume, struct sb_error *error);

@@ -127,11 +127,11 @@ static void rule_2_writes_no_record_while_a_bump_is_in_doubt(void **state)
         assert_int_equal(flush(fixture), -EIO);
 
         uint64_t writes = sim_counts(fixture->sim).calls[SIM_WRITE];
-        sim_heal(fixture->sim);
         assert_int_equal(fixture_try_write(fixture, 0, 1, 2), -EROFS);
         assert_int_equal(flush(fixture), -EIO);
         assert_int_not_equal(fixture_try_close(fixture), SB_OK);
         assert_int_equal(sim_counts(fixture->sim).calls[SIM_WRITE], writes);
+        sim_heal(fixture->sim);
         fixture_open(fixture);
         fixture_expect(fixture, 0, 1, 1);
     }

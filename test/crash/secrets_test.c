@@ -164,12 +164,122 @@ static void a_panic_leaves_no_copy_of_the_key(void **state)
     fixture_free(&fixture);
 }
 
+enum trouble {
+    BUMP_UNDONE,
+    BUMP_DONE_UNSEEN,
+    COUNTER_GOES_AT_THE_PANIC,
+    BARRIER_FAILED,
+    PAGES_UNWRITABLE,
+    TROUBLES,
+};
+
+static void cause(struct fixture *fixture, enum trouble trouble)
+{
+    fixture_write(fixture, 4, 1, 2);
+    if (trouble == BARRIER_FAILED)
+        sim_fail(fixture->sim, SIM_BARRIER, (struct sim_fault){.effect = SIM_PARTLY});
+    else if (trouble == PAGES_UNWRITABLE)
+        sim_fail_range(fixture->sim, SIM_WRITE, SB_FRONT_BYTES, SB_GIB);
+    else
+        sim_fail(fixture->sim, SIM_BUMP,
+                 (struct sim_fault){.times = SIM_FOREVER,
+                                    .blinding = true,
+                                    .effect = trouble == BUMP_UNDONE ? SIM_NOTHING : SIM_WHOLLY});
+    if (trouble != COUNTER_GOES_AT_THE_PANIC)
+        assert_int_not_equal(sb_volume_flush(fixture->volume), 0);
+}
+
+static void panic_closed(struct fixture *fixture)
+{
+    assert_int_equal(
+        sb_volume_panic_closed(sim_store(fixture->sim), fixture->keyring, &fixture->error), SB_OK);
+}
+
+/* Wherever it is cut, the volume opens with no alarm; and a second panic finishes the first. */
+static void check_every_cut(const struct fixture *from, struct clones *clones,
+                            const uint8_t *wrapped)
+{
+    assert_in_range(clones->count, 1, SB_COUNT_OF(clones->sims) - 1);
+    for (size_t i = 0; i < clones->count; i++) {
+        for (uint64_t seed = 0; seed < 3; seed++) {
+            struct fixture again;
+            check_cut_panic(from, clones->sims[i], seed, wrapped);
+            fixture_fork(&again, from, sim_clone(clones->sims[i]));
+            sim_cut(again.sim, seed);
+            panic_closed(&again);
+            assert_false(holds_key(again.sim, wrapped));
+            assert_true(check_cut_panic(from, again.sim, seed, wrapped));
+            fixture_free(&again);
+        }
+        sim_free(clones->sims[i]);
+    }
+}
+
+static void keep_clone_after_write(void *context, struct sim *sim, const struct sim_event *event)
+{
+    if (event->op == SIM_WRITE || event->op == SIM_BARRIER)
+        keep_clone(context, sim, event);
+}
+
+static void a_panic_destroys_the_keys_whatever_has_failed(void **state)
+{
+    (void)state;
+    for (unsigned round = 0; round < 2 * TROUBLES; round++) {
+        struct fixture fixture;
+        struct sb_record record;
+        struct clones clones = {0};
+        bool closed = round % 2;
+        start(&fixture, SB_MIRRORED);
+        fixture_open(&fixture);
+        fixture_write(&fixture, 0, 4, 1);
+        fixture_flush(&fixture);
+        assert_int_equal(sb_record_read(&record, sim_store(fixture.sim), 0, 0, NULL), 0);
+        const uint8_t *wrapped = record.region[0].wrapped_key;
+        cause(&fixture, round / 2);
+
+        if (closed)
+            fixture_kill(&fixture);
+        sim_watch(fixture.sim, keep_clone_after_write, &clones);
+        if (closed)
+            panic_closed(&fixture);
+        else
+            assert_int_equal(sb_volume_panic(fixture.volume, &fixture.error), SB_OK);
+        sim_watch(fixture.sim, NULL, NULL);
+
+        struct sim *after = sim_clone(fixture.sim);
+        sim_cut_dropping(after, 0, SIZE_MAX);
+        assert_false(holds_key(after, wrapped));
+        assert_true(check_cut_panic(&fixture, after, 0, wrapped));
+        sim_free(after);
+        check_every_cut(&fixture, &clones, wrapped);
+        fixture_free(&fixture);
+    }
+}
+
+static void a_panic_with_no_counter_lets_no_old_copy_in(void **state)
+{
+    (void)state;
+    struct fixture fixture;
+    start(&fixture, SB_MIRRORED);
+    struct sim *old = sim_clone(fixture.sim);
+    fixture_open(&fixture);
+    fixture_write(&fixture, 0, 1, 1);
+    fixture_close(&fixture);
+    sim_restore_store(fixture.sim, old);
+    panic_closed(&fixture);
+    assert_int_equal(fixture_try_open(&fixture), SB_ROLLBACK);
+    sim_free(old);
+    fixture_free(&fixture);
+}
+
 int main(int argc, char **argv)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(the_recorder_notices_a_repeat),
         cmocka_unit_test(no_key_and_nonce_seal_twice),
         cmocka_unit_test(a_panic_leaves_no_copy_of_the_key),
+        cmocka_unit_test(a_panic_destroys_the_keys_whatever_has_failed),
+        cmocka_unit_test(a_panic_with_no_counter_lets_no_old_copy_in),
     };
     if (argc > 1)
         cmocka_set_test_filter(argv[1]);

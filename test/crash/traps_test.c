@@ -193,7 +193,7 @@ static void no_spare_place_is_given_out_while_a_leaf_is_unread(void **state)
     fixture_write(fixture, NEXT, 32, 1);
     fixture_flush(fixture);
     assert_int_equal(force_settling(fixture), -EIO);
-    assert_true(stage_logged("repair"));
+    assert_true(stage_logged("check the store"));
 
     sim_heal(fixture->sim);
     assert_int_equal(force_settling(fixture), 0);

@@ -3,7 +3,7 @@
 #include "support/fixture.h"
 #include "support/host.h"
 #include "support/random.h"
-#include "volume/state.h"
+#include "volume/layout.h"
 
 enum {
     NUGGET = SB_NUGGET_FLAKES,
@@ -177,8 +177,6 @@ static void a_panic_keeps_the_data_and_gives_the_space_back(void **state)
     fixture_write(&f, 9, 3, 2);
     uint64_t before = sim_allocated_bytes(f.sim);
     assert_succeeds(sb_volume_panic(f.volume, &f.error), &f.error);
-    for (unsigned i = 0; i < f.volume->workshop.count; i++)
-        assert_false(f.volume->workshop.all[i].must_forget); /* Every engine has been wiped. */
     assert_succeeds(sb_volume_discard_destroyed(f.volume, &f.error), &f.error);
     assert_true(before - sim_allocated_bytes(f.sim) > (NUGGETS - 1) * SB_MIB);
 

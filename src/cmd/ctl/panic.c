@@ -1,9 +1,23 @@
 #include <stdio.h>
 
 #include "cmd/ctl/verbs.h"
+#include "cmd/key.h"
 #include "cmd/program.h"
 
-/* The word goes out before the discarding, which may be slow and matters less. */
+/*
+ * An open bumps the counter, so that no copy which still has the keys will open unnoticed. The
+ * panic is repeated after it, since it may have waited for a dead daemon's writes.
+ */
+static enum sb_status follow_up(struct target *target, struct sb_error *error)
+{
+    const struct sb_open_options options = target_open_options(target, false);
+    SB_TRY(sb_volume_open(&target->volume, target->store, target->keyring, &options, error));
+    SB_TRY(sb_volume_panic(target->volume, error));
+    SB_TRY(sb_volume_discard_destroyed(target->volume, error));
+    return target_close_volume(target, error);
+}
+
+/* The word goes out before all that may be slow, or fail, and matters less. */
 enum sb_status run_panic(struct target *target, struct sb_error *error)
 {
     SB_TRY(target_reach(target, SB_STORE_WRITE, error));
@@ -11,13 +25,13 @@ enum sb_status run_panic(struct target *target, struct sb_error *error)
         SB_TRY(
             link_ask(&target->daemon, &(struct link_request){.kind = CONTROL_PANIC}, NULL, error));
     } else {
-        SB_TRY(target_open_volume(target, false, error));
-        SB_TRY(sb_volume_panic(target->volume, error));
+        SB_TRY(target_unlock(target, key_slot_option(target->arguments), error));
+        SB_TRY(sb_volume_panic_closed(target->store, target->keyring, error));
     }
     say("Destroyed the keys of every mirror of %s but the last.", target->backing);
     fflush(stdout);
 
-    if (target->volume && sb_volume_discard_destroyed(target->volume, error) != SB_OK)
-        sb_log(SB_LOG_WARNING, "%s", error->message);
-    return target_close_volume(target, error);
+    if (!target->daemon.found && follow_up(target, error) != SB_OK)
+        sb_log(SB_LOG_WARNING, "the mirrors' space was not given back: %s", error->message);
+    return SB_OK;
 }
