@@ -55,17 +55,19 @@ class Link:
             self.server.shutdown(socket.SHUT_WR)
 
     def _pass_replies(self):
-        while data := self.server.recv(MIB):
-            with contextlib.suppress(OSError):
-                self.client.sendall(data)
+        with contextlib.suppress(OSError):
+            while data := self.server.recv(MIB):
+                with contextlib.suppress(OSError):
+                    self.client.sendall(data)
         with contextlib.suppress(OSError):
             self.client.shutdown(socket.SHUT_WR)
 
 
 @pytest.fixture
-def relay(box):
+def relay(box, request):
     box.format("--size", "16M")
-    box.start("nbdkit", "-f", "-U", "store.sock", "-P", "store.pid", "file", "disk.sb")
+    box.start("nbdkit", "-f", "-U", "store.sock", "-P", "store.pid",
+              *getattr(request, "param", []), "file", "disk.sb")
     wait_for((box.dir / "store.pid").exists, "nbdkit")
     made = Relay(str(box.dir / "store.sock"))
     yield made
@@ -91,3 +93,15 @@ def test_what_a_killed_daemon_has_not_sent_is_discarded(box, relay):
     link.reading.set()
     link.requests.join(PATIENCE)
     assert link.was_reset and len(link.kept) <= 64 * KIB
+
+
+@pytest.mark.parametrize("relay", [["--filter=limit"]], indirect=True)
+def test_a_server_for_one_client_keeps_the_next_daemon_out(box, relay):
+    volume = Volume(box, relay.uri)
+    first = volume.serve()
+    link = relay.links[-1]
+    link.kept = bytearray()
+    first.kill()
+    assert "cannot connect" in volume.refuse("--fence", "0", status=4)
+    link.server.shutdown(socket.SHUT_WR)
+    wait_for(lambda: volume.ctl("dump", status=None).returncode == 0, "the server to be free")
