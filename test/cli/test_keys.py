@@ -311,11 +311,6 @@ def test_keys_made_under_a_thread_limit_work_without_it(box, tasks):
     assert slot_of(volume, "second") == 0
 
 
-def test_argon2_works_where_children_are_ignored(volume):
-    add(volume, "second", preexec_fn=lambda: signal.signal(signal.SIGCHLD, signal.SIG_IGN))
-    assert slot_of(volume, "second") == 1
-
-
 def test_keys_that_cannot_be_locked_draw_one_warning(box, volume):
     if is_sanitized():
         pytest.skip("sanitizers make mlock do nothing")

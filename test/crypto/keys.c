@@ -4,11 +4,13 @@
 #include <argon2.h>
 #include <ftw.h>
 #include <limits.h>
+#include <signal.h>
 #include <sodium.h>
 #include <stdio.h>
 #include <string.h>
 #include <sys/resource.h>
 #include <sys/stat.h>
+#include <sys/wait.h>
 
 #include "base/util.h"
 #include "crypto/keys.h"
@@ -86,6 +88,19 @@ static void stretching_is_argon2id_and_needs_no_locked_memory(void **state)
         assert_memory_equal(got, expected, sizeof(got));
     }
     assert_int_equal(setrlimit(RLIMIT_MEMLOCK, &before), 0);
+}
+
+static void stretching_leaves_no_child_and_needs_no_sigchld(void **state)
+{
+    (void)state;
+    const struct sb_cost cost = {8192, 1, 4};
+    uint8_t got[SB_KEY_BYTES], expected[SB_KEY_BYTES];
+    assert_int_equal(sb_stretch(expected, "a", 1, salt, &cost, &error), SB_OK);
+    assert_int_equal(waitpid(-1, NULL, WNOHANG), -1);
+    assert_true(signal(SIGCHLD, SIG_IGN) == SIG_DFL);
+    assert_int_equal(sb_stretch(got, "a", 1, salt, &cost, &error), SB_OK);
+    assert_true(signal(SIGCHLD, SIG_DFL) == SIG_IGN);
+    assert_memory_equal(got, expected, sizeof(got));
 }
 
 static void costs_out_of_range_are_refused(void **state)
@@ -206,6 +221,7 @@ int main(void)
         cmocka_unit_test(derivation_is_keyed_blake2b_of_label_and_fields),
         cmocka_unit_test(a_wrap_opens_only_whole_and_in_its_context),
         cmocka_unit_test(stretching_is_argon2id_and_needs_no_locked_memory),
+        cmocka_unit_test(stretching_leaves_no_child_and_needs_no_sigchld),
         cmocka_unit_test(costs_out_of_range_are_refused),
         cmocka_unit_test(tuning_keeps_to_the_request),
         cmocka_unit_test(short_memory_lowers_the_default_and_refuses_more),
