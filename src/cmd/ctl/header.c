@@ -63,7 +63,7 @@ static bool has_keys(const struct sb_header_block *block)
 enum sb_status run_header_backup(struct target *target, struct sb_error *error)
 {
     const char *path;
-    const struct sb_header_block *block = NULL;
+    const struct sb_header_block *block = target->copies;
     SB_TRY(need_file(target, &path, error));
     SB_TRY(target_reach(target, SB_STORE_PEEK, error));
     SB_TRY(target_read_header(target, error));
