@@ -6,8 +6,8 @@ import re
 
 import pytest
 
-from harness import CHEAP, GIB, KIB, MIB
-from .support import error_of
+from harness import CHEAP, GIB, KIB, MIB, Volume, allocated
+from .support import error_of, noise
 
 PROGRAMS = ["sb-init", "sb-daemon", "sb-ctl"]
 
@@ -91,8 +91,8 @@ def test_sizes(box):
                        ("0.001G", 263 * 4 * KIB), ("8192B", 8 * KIB), (".5G", GIB // 2),
                        (" 1  g\r\n", GIB)]:
         assert box.format("--force", "--size", text).report("dump")["size"] == size, text
-    for text in ["0", "-1", "+1G", "1.5", "G", "1.G", "1e9", "0x10", "1Gi", "1GiBs", "12Q", "1 0G", ".", ".G",
-                 "99999999999999999999", "16E"]:
+    for text in ["0", "-1", "+1G", "1.5", "G", "1.G", "1e9", "0x10", "1Gi", "1GiBs", "12Q", "1 0G",
+                 ".", ".G", "99999999999999999999", "16E"]:
         assert "not a size" in error_of(box.init("--size", text, "bad", status=1)), text
 
 
@@ -128,3 +128,82 @@ def test_closed_standard_descriptors_do_not_become_the_store(box, volume):
     before = volume.path.read_bytes()
     box.run("sh", "-c", "exec sb-ctl key remove --key-file key disk.sb <&- >&- 2>&-", status=1)
     assert volume.path.read_bytes() == before
+
+
+def test_names_in_any_case_and_with_stray_spaces(box):
+    volume = box.format("--size", " 8m", "--strategy", "Mirrored\r", "--allow-cipher", "FreeStyle",
+                        "-c", " ChaCha20 , AES-256-XTS")
+    dump = json.loads(box.run("sb-ctl", "DUMP ", "--json", "disk.sb").stdout)
+    assert (dump["strategy"], dump["record_bytes"]) == ("mirrored", 256)
+    assert [region["cipher"] for region in dump["regions"]] == ["chacha20", "aes-256-xts"]
+    volume.ctl("Cipher", " SET", "Aes-256-Xts ")
+    with volume.serve("--xts-engine", "OpenSSL ", "--bump", " Write", "--forward", " 2 "):
+        status = volume.report("status")
+    assert (status["cipher"], status["bump"]) == ("aes-256-xts", "write")
+
+
+@pytest.mark.parametrize("text, seconds", [
+    ("30", 30), ("30s", 30), (" 30 Seconds", 30), ("1.5min", 90), ("2m", 120), (".5h", 1800),
+    ("2000ms", 2)])
+def test_times(volume, text, seconds):
+    with volume.serve("--bump", text):
+        assert volume.report("status")["bump"] == seconds
+
+
+@pytest.mark.parametrize("option", ["--bump", "--fence"])
+def test_what_is_no_time_in_seconds(box, option):
+    for text in ["1.5", "1500ms", "s", "30x", "-1s", "1s1", "99999999999999999h", "400d"]:
+        result = box.run("sb-daemon", "--socket", "s", option, text, "d", status=1)
+        assert "seconds" in error_of(result), text
+
+
+@pytest.mark.parametrize("command", ["sb-init --size 10 G", "sb-init --size 1.5 GiB disk.sb",
+                                     "sb-init disk.sb --size=64 m", "sb-ctl grow --size 2 T"])
+def test_a_unit_after_a_space_is_no_file_name(box, command):
+    assert "from its unit" in error_of(box.run(*command.split(), "-d", "key", status=1))
+    assert os.listdir(box.dir) == ["key"]
+
+
+def test_a_file_may_be_named_like_a_unit(box):
+    for size, name in [("8M", "G"), (8 * MIB, "M"), ("4096", "./K")]:
+        box.init("--size", size, name)
+        assert (box.dir / name).exists()
+
+
+def test_help_is_a_verb(box):
+    for verb in [[], ["key"], ["dump"], ["key", "add"]]:
+        assert box.run("sb-ctl", "help", *verb).stdout == box.run("sb-ctl", *verb, "-h").stdout
+
+
+def test_cryptsetups_spellings(box):
+    (box.dir / "long").write_bytes(box.key.read_bytes() + b" and more")
+    box.run("sb-init", "-q", "-y", "-c", "aes-256-xts", "-i", "10", "-d", "long", "-l",
+            box.key.stat().st_size, "--pbkdf-memory", "64", "--size", "8M", "disk.sb")
+    volume = Volume(box, "disk.sb")
+    assert volume.report("dump")["cipher"] == "aes-256-xts"
+    with volume.serve("--readonly", "--batch-mode") as daemon, daemon.connect() as disk:
+        assert disk.is_read_only()
+    with volume.serve("--allow-discards") as daemon, daemon.connect() as disk:
+        disk.pwrite(noise(4 * MIB), 0)
+        disk.flush()
+        full = allocated(volume.path)
+        disk.trim(4 * MIB, 0)
+        disk.flush()
+    assert allocated(volume.path) < full - 2 * MIB
+    assert "aes-256-xts" in error_of(box.init("-c", "aes-xts-plain64", "new", status=1))
+
+    # It answers questions, and overrides no refusal.
+    box.init("-q", "disk.sb", status=5)
+    volume.ctl("key", "remove", "-q", status=1)
+    volume.ctl("erase", "-q")
+    assert volume.report("dump")["key_slots"] == []
+
+
+@pytest.mark.parametrize("program, word, option", [
+    ("sb-init", "--fr", "--from"), ("sb-init", "--v=", "--version"),
+    ("sb-daemon", "--s", "--socket"), ("sb-daemon", "--rea=", "--read-only"),
+    ("sb-daemon", "--a=", "--ask-password"), ("sb-daemon", "--ba=", "--background"),
+    ("sb-daemon", "--veri=", "--verify"), ("sb-ctl", "--b=", "--benchmark"),
+    ("sb-ctl", "--i", "--iter-time"), ("sb-ctl", "--ver=", "--version")])
+def test_new_options_leave_abbreviations_as_they_were(box, program, word, option):
+    assert error_of(box.run(program, word, status=1)).startswith(f"{program}: {option} ")

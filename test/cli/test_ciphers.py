@@ -179,7 +179,8 @@ def test_panic_on_a_closed_volume_takes_a_key(box):
 
 def test_an_algorithm_that_openssl_withholds_is_named(box, volume):
     (box.dir / "fips.cnf").write_text(
-        "openssl_conf = start\n[start]\nalg_section = only\n[only]\ndefault_properties = fips=yes\n")
+        "openssl_conf = start\n[start]\nalg_section = only\n[only]\n"
+        "default_properties = fips=yes\n")
     fips = {"status": 4, "env": {"OPENSSL_CONF": str(box.dir / "fips.cnf")}}
     for message in (box.run("sb-ctl", "cipher", "list", **fips).stderr, volume.refuse(**fips),
                     volume.ctl("verify", **fips).stderr,

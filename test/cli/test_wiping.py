@@ -26,7 +26,8 @@ def memory_at_exit(box, command, typed):
         process = box.start(*command, stdin=stdin, preexec_fn=lambda: ptrace(TRACEME))
     os.waitpid(process.pid, 0)
     # Opened now, before the program forbids it.
-    with open(f"/proc/{process.pid}/maps") as maps, open(f"/proc/{process.pid}/mem", "rb", 0) as mem:
+    proc = f"/proc/{process.pid}"
+    with open(f"{proc}/maps") as maps, open(f"{proc}/mem", "rb", 0) as mem:
         ptrace(SETOPTIONS, process.pid, TRACEEXIT)
         ptrace(CONT, process.pid)
         while (stop := os.WSTOPSIG(os.waitpid(process.pid, 0)[1])) != signal.SIGTRAP:
