@@ -71,7 +71,8 @@ static int watch(struct sb_connection *connection, int operation, int fd, uint32
     return epoll_ctl(connection->server->crew.epoll_fd, operation, fd, &event) != 0 ? -errno : 0;
 }
 
-int sb_connection_open(struct sb_server *server, int fd, const struct sb_export *export)
+int sb_connection_open(struct sb_server *server, int fd, const struct sb_export *export,
+                       _Atomic enum sb_kernel_state *state)
 {
     struct sb_connection *connection = find_slot(server, export != NULL);
     int rc = connection ? prepare_socket(fd) : -EBUSY;
@@ -86,6 +87,8 @@ int sb_connection_open(struct sb_server *server, int fd, const struct sb_export 
     if (export) {
         server->info.kernel++;
         connection->kernel = true;
+        connection->kernel_state = state;
+        *state = SB_KERNEL_SERVED;
         connection->handshake.terms.export = export;
         connection->phase = SB_TRANSMITTING;
     } else {

@@ -4,6 +4,7 @@
 #include <fcntl.h>
 #include <poll.h>
 #include <stdio.h>
+#include <string.h>
 #include <sys/socket.h>
 
 #include "base/clock.h"
@@ -13,11 +14,11 @@
 #include "nbd/errand.h"
 #include "nbd/handshake.h"
 #include "nbd/node.h"
-#include "nbd/protocol.h"
 
 enum {
     POLL_MS = 10,
     PATIENCE = 100, /* polls, for a warden to finish or for udev to close the device */
+    LAST_CLOSE_POLLS = 200,
     MAX_REQUEST_KIB = 1024,
 };
 
@@ -26,6 +27,9 @@ struct sb_device {
     enum sb_attach_method method; /* that connected it; SB_ATTACH_ANY until then */
     int socket_fd;                /* a duplicate of the server's end */
     int pid_fd;                   /* in sysfs; readable for as long as this attachment lasts */
+    unsigned sector_size;
+    char label[SB_LABEL_BYTES];
+    _Atomic enum sb_kernel_state state; /* kept by the server */
     struct sb_netlink_guard guard;
     struct sb_ioctl_session session;
 };
@@ -116,16 +120,15 @@ static int connect_by_ioctl(struct sb_device *device, const struct sb_attachment
 static int connect_driver(struct sb_device *device, const struct sb_export *export, int socket_fd,
                           enum sb_attach_method method)
 {
-    char label[SB_LABEL_BYTES];
-    sb_own_label(label);
+    sb_own_label(device->label);
     const struct sb_attachment attachment = {
         .index = device->node.index,
         .path = device->node.path,
         .socket_fd = socket_fd,
         .size = export->size,
-        .block_size = SB_NBD_BLOCK,
+        .block_size = device->sector_size,
         .flags = sb_transmission_flags(&(struct sb_terms){.export = export}),
-        .label = label,
+        .label = device->label,
     };
     if (method != SB_ATTACH_IOCTL) {
         int rc = connect_by_netlink(device, &attachment);
@@ -135,11 +138,36 @@ static int connect_driver(struct sb_device *device, const struct sb_export *expo
     return connect_by_ioctl(device, &attachment);
 }
 
-/* The driver's own limit is 128 KiB. A read-only /sys costs only speed. */
-static void allow_large_requests(const struct sb_node *node)
+/* The driver's own limit is 128 KiB. */
+static int allow_large_requests(const void *node)
 {
-    SB_AUTO_CLOSE int fd = sb_node_open_attribute(node, "queue/max_sectors_kb", O_WRONLY);
-    if (fd < 0 || dprintf(fd, "%d\n", MAX_REQUEST_KIB) < 0)
+    char kib[16];
+    snprintf(kib, sizeof(kib), "%d", MAX_REQUEST_KIB);
+    return sb_node_write_attribute(node, "queue/max_sectors_kb", kib);
+}
+
+/*
+ * When a signal interrupts a writer that is sending its request, Linux before 6.14 queues the rest
+ * again. A scheduler then gives it another tag, so our reply fits no request, and the kernel drops
+ * the connection. Without a scheduler the tag stays.
+ */
+static int remove_scheduler(const void *node)
+{
+    char choices[128];
+    sb_node_read_attribute(node, "queue/scheduler", choices, sizeof(choices));
+    return strstr(choices, "[none]") ? 0 : sb_node_write_attribute(node, "queue/scheduler", "none");
+}
+
+/* Errands, since the kernel first waits for the requests in flight. */
+static void tune_queue(const struct sb_node *node)
+{
+    int rc = sb_errand(remove_scheduler, node);
+    if (rc != 0)
+        sb_log(SB_LOG_WARNING,
+               "cannot turn off the I/O scheduler of %s (%s): a signal to a writing program may "
+               "break the device; as root, write 'none' to /sys/block/nbd%u/queue/scheduler",
+               node->path, strerror(-rc), node->index);
+    if (sb_errand(allow_large_requests, node) != 0)
         sb_log(SB_LOG_INFO, "%s keeps the kernel's limit on the size of requests", node->path);
 }
 
@@ -163,7 +191,7 @@ static enum sb_status bring_up(struct sb_device *device, struct sb_server *serve
     int server_end = fcntl(device->socket_fd, F_DUPFD_CLOEXEC, 0);
     if (server_end < 0)
         return sb_fail_errno(error, errno, "cannot make a socket for %s", path);
-    SB_TRY(sb_server_serve_kernel(server, server_end, export, error));
+    SB_TRY(sb_server_serve_kernel(server, server_end, export, &device->state, error));
 
     int rc = connect_driver(device, sb_server_export(server, export), kernel_end, method);
     if (rc == -EBUSY)
@@ -172,7 +200,7 @@ static enum sb_status bring_up(struct sb_device *device, struct sb_server *serve
         return sb_fail(error, SB_DENIED, "the kernel refused %s; run as the host's root", path);
     if (rc != 0)
         return sb_fail_errno(error, rc, "cannot attach %s", path);
-    allow_large_requests(&device->node);
+    tune_queue(&device->node);
 
     rc = sb_errand(open_once, path);
     return rc == 0 ? SB_OK : sb_fail_errno(error, rc, "cannot open %s", path);
@@ -185,9 +213,14 @@ static bool is_ours(const struct sb_device *device)
     return device->pid_fd >= 0 && pread(device->pid_fd, &byte, 1, 0) == 1;
 }
 
+static bool has_hung_up(const struct sb_device *device)
+{
+    return poll(&(struct pollfd){.fd = device->socket_fd}, 1, 0) == 1;
+}
+
 static bool is_connected(const struct sb_device *device)
 {
-    return poll(&(struct pollfd){.fd = device->socket_fd}, 1, 0) == 0 && is_ours(device);
+    return !has_hung_up(device) && is_ours(device);
 }
 
 /* The kernel's farewell queues behind any request that it is still sending. */
@@ -206,6 +239,8 @@ static int tear_down(struct sb_device *device)
     if (device->method == SB_ATTACH_NETLINK)
         sb_netlink_release(&device->guard);
     sb_warden_join(&device->session.warden);
+    while (device->state == SB_KERNEL_SERVED)
+        sb_sleep_ms(1);
 
     /* A lasting user keeps a dead device, on which all I/O fails, until it closes it. */
     for (unsigned i = 0; i < PATIENCE && is_ours(device); i++)
@@ -218,13 +253,16 @@ static int tear_down(struct sb_device *device)
 }
 
 enum sb_status sb_device_attach(struct sb_device **device, const char *path,
-                                struct sb_server *server, unsigned export,
+                                struct sb_server *server, unsigned export, unsigned sector_size,
                                 enum sb_attach_method method, struct sb_error *error)
 {
+    if (sector_size != 512 && sector_size != 4096)
+        return sb_fail(error, SB_USAGE, "a sector has 512 or 4096 bytes, not %u", sector_size);
     SB_AUTO_FREE struct sb_device *made = calloc(1, sizeof(*made));
     if (!made)
         return sb_fail_errno(error, ENOMEM, "cannot attach %s", path);
     made->socket_fd = made->pid_fd = -1;
+    made->sector_size = sector_size;
     SB_TRY(sb_node_find(&made->node, path, error));
     SB_TRY(check_free(&made->node, error));
 
@@ -247,20 +285,54 @@ enum sb_status sb_device_check_unused(struct sb_device *device, struct sb_error 
     return rc == 0 ? SB_OK : sb_fail_errno(error, rc, "cannot open %s", path);
 }
 
-static int write_out(const void *argument)
+/* While we hold it open, no other close is the last, or is still being acted on. */
+static int mark_and_close(const struct sb_device *device, bool disconnect_on_close)
 {
-    const struct sb_node *node = argument;
-    /* Nothing narrower reaches partitions, stacked devices and other mount namespaces. */
-    if (sb_node_try_claim(node) == -EBUSY)
-        sync();
-    SB_AUTO_CLOSE int fd = open(node->path, O_RDONLY | O_CLOEXEC);
-    return fd < 0 || fsync(fd) != 0 ? -errno : 0;
+    SB_AUTO_CLOSE int fd = open(device->node.path, O_RDONLY | O_CLOEXEC);
+    if (fd < 0)
+        return -errno;
+    return sb_netlink_disconnect_on_close(device->node.index, device->label, disconnect_on_close);
 }
 
-enum sb_status sb_device_sync(struct sb_device *device, struct sb_error *error)
+static int mark(const void *device)
 {
-    int rc = is_connected(device) ? sb_errand(write_out, &device->node) : 0;
-    return rc == 0 ? SB_OK : sb_fail_errno(error, rc, "cannot sync %s", device->node.path);
+    return mark_and_close(device, true);
+}
+
+static int unmark(const void *device)
+{
+    return mark_and_close(device, false);
+}
+
+/*
+ * The kernel tells nobody how many openers a device has, but it can be told to disconnect at the
+ * last close. So we ask for that, open and close the device, and see whether it went. -EBUSY if
+ * not.
+ */
+static int disconnect_if_unused(struct sb_device *device, unsigned polls)
+{
+    int rc = sb_errand(mark, device);
+    for (unsigned i = 0; i < polls && rc == 0 && !has_hung_up(device); i++)
+        sb_sleep_ms(POLL_MS);
+    if (rc == 0 && !has_hung_up(device))
+        rc = sb_errand(unmark, device);
+    if (has_hung_up(device))
+        return 0;
+    return rc != 0 ? rc : -EBUSY;
+}
+
+enum sb_status sb_device_disconnect_unused(struct sb_device *device, struct sb_error *error)
+{
+    const char *path = device->node.path;
+    if (device->method != SB_ATTACH_NETLINK || !is_connected(device))
+        return SB_OK;
+    int rc = disconnect_if_unused(device, LAST_CLOSE_POLLS);
+    if (rc == -EBUSY)
+        return sb_fail(error, SB_BUSY,
+                       "%s is in use: a program or a loop device has it or a partition open; end "
+                       "that first",
+                       path);
+    return rc == 0 ? SB_OK : sb_fail_errno(error, rc, "cannot tell whether %s is in use", path);
 }
 
 int sb_device_hangup_fd(const struct sb_device *device)
@@ -268,14 +340,39 @@ int sb_device_hangup_fd(const struct sb_device *device)
     return device->socket_fd;
 }
 
+static int write_out(const void *path)
+{
+    /* Nothing narrower reaches partitions, stacked devices and other mount namespaces. */
+    sync();
+    SB_AUTO_CLOSE int fd = open(path, O_RDONLY | O_CLOEXEC);
+    return fd < 0 || fsync(fd) != 0 ? -errno : 0;
+}
+
+/* The kernel caches nothing of a device that nobody has open. */
+static int disconnect_or_write_out(struct sb_device *device)
+{
+    if (!is_connected(device) ||
+        (device->method == SB_ATTACH_NETLINK && disconnect_if_unused(device, 0) == 0))
+        return 0;
+    return sb_errand(write_out, device->node.path);
+}
+
 enum sb_status sb_device_detach(struct sb_device *device, struct sb_error *error)
 {
     if (!device)
         return SB_OK;
-    enum sb_status status = sb_device_sync(device, error);
+    SB_AUTO_FREE struct sb_device *owned = device;
+    const char *path = owned->node.path;
+    int synced = disconnect_or_write_out(device);
+    bool had_ended = has_hung_up(device);
     int rc = tear_down(device);
-    if (status == SB_OK && rc != 0)
-        status = sb_fail_errno(error, rc, "cannot disconnect %s", device->node.path);
-    free(device);
-    return status;
+
+    if (had_ended && device->state == SB_KERNEL_DROPPED)
+        return sb_fail(error, SB_IO,
+                       "the connection of %s broke, and what had not been written is lost; the "
+                       "kernel's log says why",
+                       path);
+    if (synced != 0)
+        return sb_fail_errno(error, synced, "cannot sync %s", path);
+    return rc == 0 ? SB_OK : sb_fail_errno(error, rc, "cannot disconnect %s", path);
 }

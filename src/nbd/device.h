@@ -18,6 +18,10 @@
 
 struct sb_device;
 
+enum {
+    SB_DEFAULT_SECTOR = 4096,
+};
+
 enum sb_attach_method {
     SB_ATTACH_ANY, /* netlink, or ioctls where that cannot be had */
     SB_ATTACH_NETLINK,
@@ -33,17 +37,21 @@ enum sb_status sb_device_check(const char *path, struct sb_error *error);
 
 /*
  * Repeats the check and attaches. The device is usable on return. Call it in the process that
- * will serve, after any fork.
+ * will serve, after any fork. `sector_size` is 512 or 4096.
  */
 enum sb_status sb_device_attach(struct sb_device **device, const char *path,
-                                struct sb_server *server, unsigned export,
+                                struct sb_server *server, unsigned export, unsigned sector_size,
                                 enum sb_attach_method method, struct sb_error *error);
 
 /* SB_BUSY if it or a partition is mounted, or held as by swap or the device mapper. */
 enum sb_status sb_device_check_unused(struct sb_device *device, struct sb_error *error);
 
-/* Writes out what the kernel caches of the device, and of any file system on it. */
-enum sb_status sb_device_sync(struct sb_device *device, struct sb_error *error);
+/*
+ * Has the kernel disconnect it, unless anything at all has it or a partition open. That is SB_BUSY,
+ * after two seconds in which udev may finish a look. The device must still be detached. One that
+ * was attached by ioctls is left connected, with SB_OK: the kernel cannot tell (but see openers.h).
+ */
+enum sb_status sb_device_disconnect_unused(struct sb_device *device, struct sb_error *error);
 
 /*
  * A descriptor, owned by the device, that polls as POLLHUP once the kernel has let go, as after
@@ -53,6 +61,7 @@ int sb_device_hangup_fd(const struct sb_device *device);
 
 /*
  * Syncs, disconnects even if mounted, waits until the kernel has let go, and frees the device even
- * if it fails. The server must still be running. NULL is allowed.
+ * if it fails. The server must still be running. NULL is allowed. It is SB_IO if the connection
+ * had already ended in an error; an orderly disconnect, as by `nbd-client -d`, is none.
  */
 enum sb_status sb_device_detach(struct sb_device *device, struct sb_error *error);

@@ -35,6 +35,8 @@ struct sb_netlink_guard {
 /* -EPROTONOSUPPORT if the driver has no netlink interface here. */
 int sb_netlink_connect(const struct sb_attachment *attachment);
 int sb_netlink_disconnect(unsigned index);
+/* Whether the kernel is to disconnect the device with that label when its last opener closes it. */
+int sb_netlink_disconnect_on_close(unsigned index, const char *label, bool wanted);
 
 /*
  * Starts a warden that disconnects the device when this process ends or the guard is released,

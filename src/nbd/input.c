@@ -95,8 +95,12 @@ static enum outcome take_header(struct sb_connection *connection)
     struct sb_command command;
     if (available(connection) < NBD_REQUEST_BYTES)
         return NEEDS_BYTES;
-    if (!sb_command_decode(&command, peek(connection)) || command.type == NBD_CMD_DISC)
+    if (!sb_command_decode(&command, peek(connection)))
         return FINISHED;
+    if (command.type == NBD_CMD_DISC) {
+        input->said_goodbye = true;
+        return FINISHED;
+    }
     uint32_t payload = command.type == NBD_CMD_WRITE ? command.length : 0;
     if (payload > MAX_SKIP)
         return FINISHED;
@@ -260,6 +264,8 @@ void sb_input_end(struct sb_connection *connection)
 {
     struct sb_input *input = &connection->input;
     input->state = SB_INPUT_ENDED;
+    if (connection->kernel)
+        *connection->kernel_state = input->said_goodbye ? SB_KERNEL_LEFT : SB_KERNEL_DROPPED;
     sb_pool_leave_line(connection);
     if (input->piece) {
         input->request->holds--;

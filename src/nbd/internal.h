@@ -78,7 +78,8 @@ struct sb_input {
         SB_INPUT_HELD,    /* for a free request or piece, or for an answer to leave */
         SB_INPUT_ENDED,
     } state;
-    bool closing;               /* take nothing more from the client */
+    bool closing; /* take nothing more from the client */
+    bool said_goodbye;
     bool drained;               /* the last read emptied the socket */
     bool large_writes;          /* the last request was one */
     struct sb_request *request; /* being cut up */
@@ -114,7 +115,8 @@ struct sb_connection {
     struct sb_server *server;
     int fd; /* -1: the slot is free */
     bool kernel;
-    uint64_t serial; /* rises with each client */
+    _Atomic enum sb_kernel_state *kernel_state; /* until its input ends */
+    uint64_t serial;                            /* rises with each client */
     enum sb_phase phase;
     struct sb_input input;
     struct sb_output output;
@@ -205,9 +207,9 @@ void sb_pool_leave_line(struct sb_connection *connection);
 
 /* connection.c */
 
-/* Takes over `fd`. `export` is the kernel's, or NULL for a client. Returns 0 or a negative errno.
- */
-int sb_connection_open(struct sb_server *server, int fd, const struct sb_export *export);
+/* Takes over `fd`. `export` and `state` are NULL for a client. Returns 0 or a negative errno. */
+int sb_connection_open(struct sb_server *server, int fd, const struct sb_export *export,
+                       _Atomic enum sb_kernel_state *state);
 /* Follows every change of state: schedules the connection, has epoll watch it, or closes it. */
 void sb_connection_update(struct sb_connection *connection);
 /* Lets held input try again. */

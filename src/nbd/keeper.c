@@ -101,7 +101,7 @@ static void accept_client(struct sb_server *server, int listener, struct rounds 
 {
     int fd = accept4(listener, NULL, NULL, SOCK_CLOEXEC | SOCK_NONBLOCK);
     if (fd >= 0)
-        sb_connection_open(server, fd, NULL);
+        sb_connection_open(server, fd, NULL, NULL);
     else if (errno != EAGAIN && errno != ECONNABORTED)
         rounds->accept_failed = true; /* as for want of descriptors: rest until the next round */
 }

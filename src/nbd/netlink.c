@@ -1,6 +1,7 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <linux/nbd-netlink.h>
+#include <linux/nbd.h>
 #include <linux/seccomp.h>
 #include <netlink/genl/ctrl.h>
 #include <netlink/genl/genl.h>
@@ -95,6 +96,20 @@ int sb_netlink_disconnect(unsigned index)
     SB_AUTO(cleanup_message) struct nl_msg *message = NULL;
     int rc = begin(&socket, &message, NBD_CMD_DISCONNECT, index);
     return rc != 0 ? rc : transact(socket, message);
+}
+
+int sb_netlink_disconnect_on_close(unsigned index, const char *label, bool wanted)
+{
+    SB_AUTO(cleanup_socket) struct nl_sock *socket = NULL;
+    SB_AUTO(cleanup_message) struct nl_msg *message = NULL;
+    int rc = begin(&socket, &message, NBD_CMD_RECONFIGURE, index);
+    if (rc != 0)
+        return rc;
+    uint64_t flags = wanted ? NBD_CFLAG_DISCONNECT_ON_CLOSE : 0;
+    if (nla_put_u64(message, NBD_ATTR_CLIENT_FLAGS, flags) != 0 ||
+        nla_put_string(message, ATTR_BACKEND_IDENTIFIER, label) != 0)
+        return -ENOMEM;
+    return transact(socket, message);
 }
 
 enum {

@@ -97,6 +97,12 @@ void sb_node_read_attribute(const struct sb_node *node, const char *name, char *
     text[SB_MAX(length, 0)] = '\0';
 }
 
+int sb_node_write_attribute(const struct sb_node *node, const char *name, const char *text)
+{
+    SB_AUTO_CLOSE int fd = sb_node_open_attribute(node, name, O_WRONLY);
+    return fd < 0 || write(fd, text, strlen(text)) < 0 ? -errno : 0;
+}
+
 bool sb_node_is_configured(const struct sb_node *node)
 {
     SB_AUTO_CLOSE int fd = sb_node_open_attribute(node, "pid", O_RDONLY);

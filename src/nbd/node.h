@@ -25,6 +25,9 @@ int sb_node_open_attribute(const struct sb_node *node, const char *name, int fla
 /* Reads one as a string, which is empty if there is no such file. */
 void sb_node_read_attribute(const struct sb_node *node, const char *name, char *text, size_t size);
 
+/* Returns 0 or a negative errno. */
+int sb_node_write_attribute(const struct sb_node *node, const char *name, const char *text);
+
 /* True from a connect until it has been disconnected and its last user has closed it. */
 bool sb_node_is_configured(const struct sb_node *node);
 

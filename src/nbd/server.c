@@ -186,10 +186,10 @@ enum sb_status sb_server_listen(struct sb_server *server, int fd, struct sb_erro
 }
 
 static enum sb_status serve(struct sb_server *server, int fd, const struct sb_export *export,
-                            struct sb_error *error)
+                            _Atomic enum sb_kernel_state *state, struct sb_error *error)
 {
     SB_LOCKED(&server->lock);
-    int rc = sb_connection_open(server, fd, export);
+    int rc = sb_connection_open(server, fd, export, state);
     if (rc == -EBUSY)
         return sb_fail(error, SB_BUSY, "the NBD server has too many connections; close one");
     return rc == 0 ? SB_OK : sb_fail_errno(error, rc, "cannot serve descriptor %d", fd);
@@ -197,13 +197,13 @@ static enum sb_status serve(struct sb_server *server, int fd, const struct sb_ex
 
 enum sb_status sb_server_serve(struct sb_server *server, int fd, struct sb_error *error)
 {
-    return serve(server, fd, NULL, error);
+    return serve(server, fd, NULL, NULL, error);
 }
 
 enum sb_status sb_server_serve_kernel(struct sb_server *server, int fd, unsigned export,
-                                      struct sb_error *error)
+                                      _Atomic enum sb_kernel_state *state, struct sb_error *error)
 {
-    return serve(server, fd, sb_server_export(server, export), error);
+    return serve(server, fd, sb_server_export(server, export), state, error);
 }
 
 const struct sb_export *sb_server_export(const struct sb_server *server, unsigned export)

@@ -58,9 +58,19 @@ enum sb_status sb_server_listen(struct sb_server *server, int fd, struct sb_erro
 /* Serves one client on a connected socket, starting with the handshake. */
 enum sb_status sb_server_serve(struct sb_server *server, int fd, struct sb_error *error);
 
-/* For nbd/device.c: serves the kernel, which has no handshake and is never dropped as slow. */
+enum sb_kernel_state {
+    SB_KERNEL_ABSENT,
+    SB_KERNEL_SERVED,
+    SB_KERNEL_LEFT,    /* by NBD_CMD_DISC */
+    SB_KERNEL_DROPPED, /* its requests ended in any other way */
+};
+
+/*
+ * For nbd/device.c: serves the kernel, which has no handshake. `state` is kept up to date, and must
+ * last for as long as it is SB_KERNEL_SERVED.
+ */
 enum sb_status sb_server_serve_kernel(struct sb_server *server, int fd, unsigned export,
-                                      struct sb_error *error);
+                                      _Atomic enum sb_kernel_state *state, struct sb_error *error);
 
 const struct sb_export *sb_server_export(const struct sb_server *server, unsigned export);
 

@@ -38,7 +38,7 @@ SB_WARDEN_CODE static int warden_main(void *argument)
 {
     const struct sb_warden *warden = argument;
     syscall(SYS_setsid);
-    syscall(SYS_prctl, PR_SET_NAME, "sb-nbd-warden", 0, 0, 0);
+    syscall(SYS_prctl, PR_SET_NAME, SB_WARDEN_NAME, 0, 0, 0);
     for (int first = 0;;) {
         int kept = next_kept(warden, first);
         close_between(first, kept - 1, warden->fd_limit);

@@ -8,6 +8,8 @@
 #include <pthread.h>
 #include <stdbool.h>
 
+#define SB_WARDEN_NAME "sb-nbd-warden"
+
 enum {
     SB_WARDEN_FDS = 3,
 };

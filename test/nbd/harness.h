@@ -21,6 +21,7 @@ struct harness {
     struct ram disk;  /* "disk" */
     struct ram other; /* "other", which is read-only */
     struct sb_server *server;
+    _Atomic enum sb_kernel_state kernel;
     char directory[64];
     char socket_path[80];
 };

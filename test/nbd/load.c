@@ -123,7 +123,8 @@ static int open_as_kernel(struct harness *harness)
     struct sb_error error;
     int ends[2];
     assert_int_equal(socketpair(AF_UNIX, SOCK_STREAM, 0, ends), 0);
-    assert_int_equal(sb_server_serve_kernel(harness->server, ends[0], 0, &error), SB_OK);
+    assert_int_equal(sb_server_serve_kernel(harness->server, ends[0], 0, &harness->kernel, &error),
+                     SB_OK);
     return ends[1];
 }
 

@@ -1,7 +1,7 @@
 /*
- * For the guest test: nbd-ram-device netlink|ioctl|read-only DEVICE
+ * For the guest test: nbd-ram-device netlink|ioctl|read-only DEVICE [SECTOR_SIZE]
  * attaches 16 MiB of memory, prints "ready", and serves until SIGTERM or a disconnect from outside.
- * SIGUSR1 stalls the store, or ends the stall. SIGHUP is a SIGTERM that a mount makes it refuse.
+ * SIGUSR1 stalls the store, or ends the stall. SIGHUP is a SIGTERM that any opener makes it refuse.
  */
 #include <poll.h>
 #include <signal.h>
@@ -13,6 +13,12 @@
 #include "nbd/device.h"
 #include "nbd/ram.h"
 
+static enum sb_status give_up(struct sb_device *device, struct sb_error *error)
+{
+    SB_TRY(sb_device_check_unused(device, error));
+    return sb_device_disconnect_unused(device, error);
+}
+
 static void serve(struct sb_device *device, struct ram *ram, int signal_fd)
 {
     struct pollfd fds[] = {{.fd = signal_fd, .events = POLLIN},
@@ -23,7 +29,7 @@ static void serve(struct sb_device *device, struct ram *ram, int signal_fd)
         if (info.ssi_signo == SIGUSR1) {
             RAM_SET(ram, stalled, !ram->stalled);
             puts(ram->stalled ? "stalled" : "resumed");
-        } else if (info.ssi_signo == SIGTERM || sb_device_check_unused(device, &error) == SB_OK) {
+        } else if (info.ssi_signo == SIGTERM || give_up(device, &error) == SB_OK) {
             return;
         } else {
             puts(error.message);
@@ -31,7 +37,8 @@ static void serve(struct sb_device *device, struct ram *ram, int signal_fd)
     }
 }
 
-static enum sb_status run(const char *mode, const char *path, struct sb_error *error)
+static enum sb_status run(const char *mode, const char *path, unsigned sector_size,
+                          struct sb_error *error)
 {
     sigset_t signals;
     sigemptyset(&signals);
@@ -49,7 +56,7 @@ static enum sb_status run(const char *mode, const char *path, struct sb_error *e
     struct sb_server *server = NULL;
     struct sb_device *device = NULL;
     SB_TRY(sb_server_start(&server, &export, 1, error));
-    SB_TRY(sb_device_attach(&device, path, server, 0, method, error));
+    SB_TRY(sb_device_attach(&device, path, server, 0, sector_size, method, error));
     puts("ready");
 
     serve(device, &ram, signalfd(-1, &signals, 0));
@@ -64,9 +71,10 @@ int main(int argc, char **argv)
 {
     struct sb_error error;
     setlinebuf(stdout);
-    if (argc != 3)
+    if (argc != 3 && argc != 4)
         return SB_USAGE;
-    enum sb_status status = run(argv[1], argv[2], &error);
+    unsigned sector_size = argc == 4 ? (unsigned)strtoul(argv[3], NULL, 10) : SB_DEFAULT_SECTOR;
+    enum sb_status status = run(argv[1], argv[2], sector_size, &error);
     if (status != SB_OK)
         puts(error.message);
     return (int)status;

@@ -164,7 +164,7 @@ static enum sb_status start_serving(struct service *service, struct sb_error *er
         SB_TRY(listener_add(service->control, attachment->path, CONTROL_DEVICE, error));
         struct sb_device *device;
         SB_TRY(sb_device_attach(&device, attachment->path, daemon->server, attachment->export,
-                                SB_ATTACH_ANY, error));
+                                SB_DEFAULT_SECTOR, SB_ATTACH_ANY, error));
         attachment->device = device;
     }
     for (unsigned i = 0; i < service->launch.sockets; i++)
