@@ -56,7 +56,8 @@ def test_the_daemon_is_found_by_any_name(box, volume):
 
 
 def test_status(volume):
-    with volume.serve("--cache-size", "2M") as daemon, daemon.connect() as disk:
+    with (volume.serve("--cache-size", "2M", "--sector-size", "512") as daemon,
+          daemon.connect() as disk):
         assert volume.report("status")["statistics"]["write_amplification"] is None
         disk.pwrite(noise(8 * MIB), 0)
         disk.flush()
@@ -67,6 +68,7 @@ def test_status(volume):
     statistics = status["statistics"]
     assert (status["size"], status["cipher"], status["clients"]) == (64 * MIB, "chacha20", 1)
     assert status["socket"] == str(daemon.socket) and status["failure"] is None
+    assert status["sector_size"] == 512 and not status["closing"]
     assert status["regions"][0]["data"] == {"chacha20": 8 * MIB}
     assert (statistics["client_written_bytes"], statistics["client_read_bytes"]) == (8 * MIB, MIB)
     assert 1 < statistics["write_amplification"] < 1.05

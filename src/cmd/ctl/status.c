@@ -27,6 +27,8 @@ static void print_service(const json_t *status)
         const char *export = text_at(device, "export");
         say_field("device", "%s%s%s", export, *export ? "=" : "", text_at(device, "path"));
     }
+    if (json_array_size(devices) > 0 && count_at(status, "sector_size") > 0)
+        say_field("sector size", "%" PRIu64, count_at(status, "sector_size"));
 }
 
 static void print_statistics(const json_t *statistics)

@@ -80,6 +80,7 @@ static json_t *describe_daemon(struct daemon *daemon)
     PUT("failure", describe_text(info->failure[0] ? info->failure : NULL));
     PUT("socket", describe_text(daemon->socket));
     PUT("devices", describe_devices(daemon));
+    PUT("sector_size", json_integer(daemon->sector_size));
     PUT("clients", json_integer(daemon->server_info.clients));
     PUT("anchored", json_boolean(info->anchored));
     PUT("bump", info->anchored ? describe_bump(info->bump) : json_null());
@@ -105,12 +106,15 @@ static enum sb_status answer_status(struct daemon *daemon, const struct call *ca
     return succeed(call, text, strlen(text));
 }
 
-static enum sb_status check_devices_unused(struct daemon *daemon, struct sb_error *error)
+/* All are checked first, so that a refusal seldom leaves some of them disconnected. */
+static enum sb_status disconnect_devices(struct daemon *daemon, struct sb_error *error)
 {
-    SB_LOCKED(&daemon->device_lock);
     for (unsigned i = 0; i < daemon->attached; i++)
         if (daemon->attachments[i].device)
             SB_TRY(sb_device_check_unused(daemon->attachments[i].device, error));
+    for (unsigned i = 0; i < daemon->attached; i++)
+        if (daemon->attachments[i].device)
+            SB_TRY(sb_device_disconnect_unused(daemon->attachments[i].device, error));
     return SB_OK;
 }
 
@@ -118,16 +122,17 @@ static enum sb_status check_devices_unused(struct daemon *daemon, struct sb_erro
 static enum sb_status answer_close(struct daemon *daemon, const struct call *call,
                                    struct sb_error *error)
 {
-    if (!*call->stopping)
-        SB_TRY(check_devices_unused(daemon, error));
-    SB_LOCKED(&daemon->lock);
+    SB_LOCKED(&daemon->device_lock);
     if (daemon->closing == MAX_CLOSERS)
         return sb_fail(error, SB_BUSY, "%s is already being closed", daemon->backing);
-
-    int fd = fcntl(call->fd, F_DUPFD_CLOEXEC, 0);
+    SB_AUTO_CLOSE int fd = fcntl(call->fd, F_DUPFD_CLOEXEC, 0);
     if (fd < 0)
         return sb_fail_errno(error, errno, "cannot close %s", daemon->backing);
+    if (daemon->closing == 0 && !*call->stopping)
+        SB_TRY(disconnect_devices(daemon, error));
+
     daemon->closers[daemon->closing++] = fd;
+    fd = -1;
     eventfd_write(daemon->close_requested, 1);
     return SB_OK;
 }

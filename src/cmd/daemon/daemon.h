@@ -35,8 +35,12 @@ struct daemon {
     struct sb_export exports[SB_MAX_EXPORTS];
     struct attachment attachments[SB_MAX_EXPORTS];
     unsigned attached;
+    unsigned sector_size; /* of the devices */
 
     pthread_mutex_t device_lock; /* calls on a device may be slow, and must not overlap */
+    int closers[MAX_CLOSERS];    /* under it: connections that wait to hear how the close went */
+    unsigned closing;
+    int close_requested; /* an eventfd */
 
     pthread_mutex_t lock; /* never held while waiting for a store, a device or the log */
     enum phase phase;
@@ -44,9 +48,6 @@ struct daemon {
     uint64_t hold_until;        /* until when a request waits for the opening to end */
     struct sb_volume_info info; /* these two are as last seen */
     struct sb_server_info server_info;
-    int closers[MAX_CLOSERS]; /* connections that wait to hear how the close went */
-    unsigned closing;
-    int close_requested; /* an eventfd */
 
     pthread_mutex_t switch_lock; /* keeps the default export in step with the active cipher */
     _Atomic unsigned converters;

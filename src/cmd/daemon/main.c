@@ -22,6 +22,7 @@
 
 static const struct option_use options[] = {
     USE(OPT_SOCKET),
+    USE(OPT_SECTOR_SIZE),
     KEY_OPTIONS,
     USE(OPT_KEY_SLOT),
     USE(OPT_CREDENTIAL),
@@ -88,8 +89,10 @@ static enum sb_status open_store(struct service *service, struct sb_error *error
         SB_TRY(sb_store_open(&daemon->store, backing, SB_STORE_READ, error));
     else if (sb_store_open(&daemon->store, backing, SB_STORE_WRITE, error) != SB_OK)
         return suggest_read_only(backing, error);
+    /* With no fence at all, the volume would not leave word for a later open that has one. */
     if (given(&service->arguments, OPT_FENCE))
-        daemon->store->fence_ms = (unsigned)service->arguments.number[OPT_FENCE] * 1000;
+        daemon->store->fence_ms = SB_MAX((unsigned)service->arguments.number[OPT_FENCE] * 1000,
+                                         SB_MIN(daemon->store->fence_ms, 1U));
     daemon->backing =
         sb_store_is_uri(backing) ? strdup(daemon->store->name) : absolute_path(backing);
     return daemon->backing ? SB_OK : sb_fail_errno(error, errno, "cannot open %s", backing);
@@ -164,7 +167,7 @@ static enum sb_status start_serving(struct service *service, struct sb_error *er
         SB_TRY(listener_add(service->control, attachment->path, CONTROL_DEVICE, error));
         struct sb_device *device;
         SB_TRY(sb_device_attach(&device, attachment->path, daemon->server, attachment->export,
-                                SB_DEFAULT_SECTOR, SB_ATTACH_ANY, error));
+                                daemon->sector_size, SB_ATTACH_ANY, error));
         attachment->device = device;
     }
     for (unsigned i = 0; i < service->launch.sockets; i++)
@@ -227,8 +230,35 @@ static enum sb_status detach(struct daemon *daemon, struct attachment *attachmen
     return sb_device_detach(device, error);
 }
 
+/* The first failure is the daemon's outcome; later ones are only logged. */
+static void record(struct sb_error *outcome, enum sb_status status, const struct sb_error *error)
+{
+    if (status != SB_OK && outcome->status == SB_OK)
+        *outcome = *error;
+    else if (status != SB_OK)
+        sb_log(SB_LOG_ERROR, "%s", error->message);
+}
+
+/* A close disconnects the devices before it asks for the rest, and does both under this lock. */
+static bool is_close_requested(struct daemon *daemon)
+{
+    SB_LOCKED(&daemon->device_lock);
+    return daemon->closing > 0;
+}
+
+static void let_go(struct service *service, struct attachment *attachment, struct sb_error *outcome)
+{
+    /* Another daemon may take the device, and sb-ctl must then reach that one. */
+    listener_withdraw(service->control, attachment->path);
+    struct sb_error error;
+    enum sb_status status = detach(&service->daemon, attachment, &error);
+    sb_log(SB_LOG_WARNING, "%s was disconnected%s", attachment->path,
+           status == SB_OK ? "" : " after an error");
+    record(outcome, status, &error);
+}
+
 /* Returns when told to stop, or when no way to reach the volume is left. */
-static void serve(struct service *service)
+static void serve(struct service *service, struct sb_error *outcome)
 {
     enum {
         OWN_FDS = 3
@@ -252,25 +282,13 @@ static void serve(struct service *service)
         for (unsigned i = 0; i < daemon->attached; i++) {
             if (!devices[i].revents)
                 continue;
-            /* Another daemon may take the device, and sb-ctl must then reach that one. */
-            listener_withdraw(service->control, daemon->attachments[i].path);
-            struct sb_error error;
-            sb_log(SB_LOG_WARNING, "%s was disconnected", daemon->attachments[i].path);
-            if (detach(daemon, &daemon->attachments[i], &error) != SB_OK)
-                sb_log(SB_LOG_ERROR, "%s", error.message);
+            if (is_close_requested(daemon))
+                return;
+            let_go(service, &daemon->attachments[i], outcome);
             devices[i].fd = -1;
             ways--;
         }
     }
-}
-
-/* The first failure is the daemon's outcome; later ones are only logged. */
-static void record(struct sb_error *outcome, enum sb_status status, const struct sb_error *error)
-{
-    if (status != SB_OK && outcome->status == SB_OK)
-        *outcome = *error;
-    else if (status != SB_OK)
-        sb_log(SB_LOG_ERROR, "%s", error->message);
 }
 
 /* Undoes as much of start() as was done. The control socket answers until the last. */
@@ -308,7 +326,7 @@ static enum sb_status run(int argc, char **argv, struct sb_error *error)
 
     error->status = start(&service, error);
     if (error->status == SB_OK) {
-        serve(&service);
+        serve(&service, error);
         daemon_enter(&service.daemon, CLOSING);
         launch_stopping(&service.launch);
     }
