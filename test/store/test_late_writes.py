@@ -2,13 +2,14 @@
 
 import contextlib
 import os
+import signal
 import socket
 import threading
 
 import nbd
 import pytest
 
-from harness import KIB, MIB, PATIENCE, Volume, wait_for
+from harness import KIB, MIB, PATIENCE, Daemon, Volume, wait_for
 
 
 class Relay:
@@ -39,7 +40,16 @@ class Link:
         self.was_reset = False
         self.requests = threading.Thread(target=self._pass_requests, daemon=True)
         self.requests.start()
-        threading.Thread(target=self._pass_replies, daemon=True).start()
+        self.replies = threading.Thread(target=self._pass_replies, daemon=True)
+        self.replies.start()
+
+    def deliver(self):
+        """Passes on what was kept back, and waits until the server has dealt with it."""
+        if self.kept:
+            self.server.sendall(self.kept)
+            self.kept.clear()
+            self.server.shutdown(socket.SHUT_WR)
+            self.replies.join(PATIENCE)
 
     def _pass_requests(self):
         try:
@@ -93,6 +103,39 @@ def test_what_a_killed_daemon_has_not_sent_is_discarded(box, relay):
     link.reading.set()
     link.requests.join(PATIENCE)
     assert link.was_reset and len(link.kept) <= 64 * KIB
+
+
+def test_late_writes_land_before_the_next_daemon_writes(box, relay):
+    volume = Volume(box, relay.uri)
+    first = volume.serve()
+    link = relay.links[-1]
+    with first.connect() as disk:
+        disk.pwrite(b"first", MIB, nbd.CMD_FLAG_FUA)
+        link.kept = bytearray()
+        send_write(disk, os.urandom(48 * KIB), 0)
+        wait_for(lambda: len(link.kept) > 48 * KIB, "the write to reach the relay")
+        first.kill()
+
+    # The old writes land once the daemon waits for them, or else after its flush.
+    data = os.urandom(48 * KIB)
+    with Daemon(volume, ["--fence", "4"]) as second:
+        wait_for(lambda: second.is_ready() or "waiting 4 s" in second.log(), "sb-daemon")
+        if not second.is_ready():
+            link.deliver()
+        with second.wait_until_ready().connect() as disk:
+            disk.pwrite(data, 0, nbd.CMD_FLAG_FUA)
+            link.deliver()
+    with volume.serve("--verify") as third, third.connect() as disk:
+        assert disk.pread(len(data), 0) == data and "waiting" not in third.log()
+
+
+def test_the_wait_is_30_s_on_tcp_and_can_be_asked_about_and_ended(box, relay):
+    volume = Volume(box, relay.uri)
+    volume.serve("--fence", "0").kill()
+    with Daemon(volume, []) as daemon:
+        wait_for(lambda: "waiting 30 s" in daemon.log(), "the wait")
+        assert "still opening" in volume.ctl("status", status=4).stderr
+        daemon.stop(status=-signal.SIGTERM)
 
 
 @pytest.mark.parametrize("relay", [["--filter=limit"]], indirect=True)
