@@ -1,4 +1,5 @@
 /* Growing: appending to the store, and perhaps a level to the tree, in one commit. */
+#include <errno.h>
 #include <inttypes.h>
 
 #include "volume/keeper.h"
@@ -72,8 +73,8 @@ enum sb_status sb_volume_grow(struct sb_volume *volume, uint64_t size, struct sb
     if (rc == 0)
         rc = fix_last_nugget(volume, volume->workshop.settler);
     if (rc)
-        return sb_fail_errno(error, rc, "cannot grow %s, which may need sb-ctl repair",
-                             volume->store->name);
+        return sb_fail_errno(error, rc, "cannot grow %s%s", volume->store->name,
+                             rc == -EBADMSG ? ", which sb-ctl verify should check" : "");
 
     volume->record.nuggets = nuggets;
     volume->record.region[0].size = sb_div_up(size, SB_FLAKE_BYTES) * SB_FLAKE_BYTES;

@@ -1,5 +1,6 @@
 #include "volume/inventory.h"
 
+#include <assert.h>
 #include <errno.h>
 
 #include "base/list.h"
@@ -104,6 +105,7 @@ static int house(struct sb_volume *volume, struct sb_page *leaf, struct inventor
 
 static int house_the_homeless(struct sb_volume *volume, struct inventory *inventory)
 {
+    assert(volume->layout.spares > 0);
     for (unsigned i = 0; i < volume->layout.spares; i++)
         if (!add_slot(&inventory->left, i) ||
             !add_slot(&inventory->owned, volume->record.spare_slots[i]))

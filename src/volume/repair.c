@@ -169,7 +169,7 @@ static int prepare_losses(struct sb_volume *volume, struct sb_work *work, struct
         rc = choose_losses(losses->mending, work, span);
         sb_lock(volume);
         for (unsigned i = 0; i < span->count; i++)
-            span->flakes[i].record.state = SB_LOST; /* It keeps its tag and keycount. */
+            sb_span_give_up(span, i);
     }
     return rc;
 }

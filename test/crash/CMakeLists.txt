@@ -1,6 +1,6 @@
 # Trials record every sealing and can fail any allocation, so whatever links them wraps both.
 add_library(sb_test_trial STATIC allocations.c judge.c model.c scenarios.c sealings.c
-            shortcuts.c trial.c workload.c)
+            shortcuts.c trial.c walk.c workload.c)
 target_link_libraries(sb_test_trial PUBLIC sb_test_support)
 foreach(symbol malloc calloc realloc aligned_alloc sb_secret_new sb_secret_free sb_stretch sb_cipher_seal)
   target_link_options(sb_test_trial INTERFACE LINKER:--wrap=${symbol},--undefined=__wrap_${symbol})
@@ -8,6 +8,7 @@ endforeach()
 
 sb_test(crash SOURCES crash_test.c LIBRARIES sb_test_trial)
 sb_test(faults SOURCES fault_test.c LIBRARIES sb_test_trial)
+sb_test(passing SOURCES passing_test.c LIBRARIES sb_test_trial)
 sb_test(secrets SOURCES secrets_test.c LIBRARIES sb_test_trial)
 sb_test(clients SOURCES concurrent_test.c LIBRARIES sb_test_trial LABELS concurrent)
 sb_test(damage SOURCES damage_test.c LIBRARIES sb_test_trial)

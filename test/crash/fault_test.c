@@ -9,19 +9,8 @@
 #include <stdio.h>
 
 #include "base/util.h"
-#include "crash/allocations.h"
-#include "crash/trial.h"
+#include "crash/walk.h"
 #include "support/unit.h"
-
-#define ALLOCATION SIM_OPS
-
-struct kind {
-    const char *name;
-    enum sim_op op;
-    struct sim_fault fault;
-    bool fatal;
-    unsigned skip; /* in the usual walk, where another kind visits every N */
-};
 
 static const struct kind kinds[] = {
     {"a read fails", SIM_READ, .fatal = false},
@@ -49,44 +38,13 @@ static const char *const *names = usual;
 static size_t name_count = SB_COUNT_OF(usual);
 static uint64_t first_seed;
 
-/* Says whether the scenario got as far as the fault. */
-static bool run_with_fault(const char *name, uint64_t seed, const struct kind *kind, uint64_t after)
-{
-    struct tally tally = {0};
-    struct trial trial;
-    trial_init(&trial, scenario_named(name), seed, &tally);
-    trial_describe("in scenario %s with seed %" PRIu64 ", when %s after %" PRIu64 " that do not\n",
-                   name, seed, kind->name, after);
-    trial.faulty = true;
-    trial.fatal = kind->fatal;
-    trial.cut_after_fault = true;
-    trial.brief = names == usual;
-    trial.percent = 0;
-    trial.fixture.format.sizes[0] = 40 * SB_MIB;
-    struct sim_fault fault = kind->fault;
-    fault.after = after;
-    if (kind->op == ALLOCATION)
-        allocations_fail_after(after);
-    else
-        sim_fail(trial.fixture.sim, kind->op, fault);
-
-    trial_run(&trial);
-    bool reached = kind->op == ALLOCATION ? allocations_heal()
-                                          : sim_counts(trial.fixture.sim).calls[kind->op] > after;
-    trial_free(&trial);
-    return reached;
-}
-
 static void survives_the_fault_anywhere(void **state)
 {
     const struct kind *kind = *state;
-    unsigned step = names == usual ? 1 + kind->skip : 1;
     uint64_t faults = 0;
     for (size_t i = 0; i < name_count; i++) {
         assert_non_null(scenario_named(names[i]));
-        for (uint64_t after = 0; run_with_fault(names[i], first_seed + i, kind, after);
-             after += step)
-            faults++;
+        faults += walk_fault(scenario_named(names[i]), first_seed + i, kind, names == usual);
     }
     print_message("faults=%" PRIu64 "\n", faults);
     assert_true(faults > 0 || names != usual);

@@ -153,7 +153,7 @@ static void no_one_outage_makes_repair_give_anything_up(void **state)
     fixture_close(fixture);
     sweep_repair(fixture, (struct sim_fault){.times = 8});
     sweep_repair(fixture, (struct sim_fault){.times = 300});
-    sweep_repair(fixture, (struct sim_fault){.times = 8, .misread = SIM_MISREAD_ONCE});
+    sweep_repair(fixture, (struct sim_fault){.times = 30, .misread = SIM_MISREAD_ONCE});
     sweep_repair(fixture, (struct sim_fault){.misread = SIM_MISREAD_CACHED});
 }
 
@@ -213,6 +213,20 @@ static uint64_t verify(struct fixture *fixture, uint64_t bad_bytes, uint64_t dam
     return sim_counts(fixture->sim).calls[SIM_READ] - before;
 }
 
+static void verify_reports_no_error_that_passes(void **state)
+{
+    struct fixture *fixture = *state;
+    struct sb_findings findings;
+    start(fixture, 6 * SB_GIB);
+    for (uint64_t after = 0, reads = verify(fixture, 0, 0); after < reads; after++) {
+        sim_fail(fixture->sim, SIM_READ, (struct sim_fault){.after = after, .times = 10});
+        verify(fixture, 0, 0);
+        sim_fail(fixture->sim, SIM_READ, (struct sim_fault){.after = after, .times = SIM_FOREVER});
+        assert_int_equal(sb_volume_verify(fixture->volume, NULL, &findings, &fixture->error),
+                         SB_IO);
+    }
+}
+
 static void a_destroyed_page_is_not_tried_for_each_leaf(void **state)
 {
     struct fixture *fixture = *state;
@@ -254,6 +268,7 @@ int main(int argc, char **argv)
         TEST(no_one_outage_makes_repair_give_anything_up),
         TEST(a_lost_flake_keeps_its_tag),
         TEST(a_flake_is_not_lost_while_a_mirror_of_it_is_unread),
+        TEST(verify_reports_no_error_that_passes),
         TEST(a_destroyed_page_is_not_tried_for_each_leaf),
         TEST(nor_is_it_beside_a_mirror_that_restores_it),
         TEST(repair_needs_no_memory_for_what_was_never_written),

@@ -8,7 +8,8 @@
 #include "volume/layout.h"
 
 enum {
-    SPARES = SB_MIN_SPARES
+    SPARES = SB_MIN_SPARES,
+    SHORT_OUTAGE = 5, /* failed calls */
 };
 
 static void start(struct trial *trial)
@@ -248,6 +249,59 @@ static void grow(struct trial *trial)
     scatter(trial, 8);
 }
 
+static void expect_no_damage(const struct sb_findings *findings, const char *what)
+{
+    if (findings->bad_bytes > 0 || findings->damaged_copies > 0)
+        trial_fail("%s finds damage in a healthy volume", what);
+}
+
+static void show_counter(struct trial *trial)
+{
+    struct fixture *fixture = &trial->fixture;
+    struct sb_counter_report report;
+    enum sb_status status = sb_volume_show_counter(store_of(trial), fixture->keyring,
+                                                   &fixture->options, &report, &fixture->error);
+    if (trial_passed(trial, status, "counter show")) {
+        fixture->error = report.verdict;
+        trial_passed(trial, report.verdict.status, "the verdict of counter show");
+    }
+}
+
+/* Every check of a volume that has nothing wrong with it, and a repair with leave to do its worst.
+ */
+static void checkup(struct trial *trial)
+{
+    struct fixture *fixture = &trial->fixture;
+    struct sb_findings findings;
+    struct sb_repair outcome = {.give_up_unreadable = true};
+    start(trial);
+    scatter(trial, 12);
+    sb_volume_patrol(fixture->volume);
+    if (trial_passed(trial, sb_volume_verify(fixture->volume, NULL, &findings, &fixture->error),
+                     "verify"))
+        expect_no_damage(&findings, "verify");
+    if (trial_passed(trial, sb_volume_repair(fixture->volume, NULL, &outcome, &fixture->error),
+                     "repair")) {
+        expect_no_damage(&outcome.found, "repair");
+        expect_no_damage(&outcome.left, "the check after a repair");
+    }
+    trial_close(trial);
+    show_counter(trial);
+}
+
+static void erase(struct trial *trial)
+{
+    struct fixture *fixture = &trial->fixture;
+    bool freed;
+    start(trial);
+    scatter(trial, 4);
+    trial_close(trial);
+    size_t change = trial_begin_fact(trial, FACT_KEY, 0);
+    enum sb_status status = sb_volume_erase(store_of(trial), fixture->keyring, &fixture->options,
+                                            &freed, &fixture->error);
+    trial_end_fact(trial, change, status, "erase");
+}
+
 static void spoil_page(struct trial *trial, const struct sb_layout *layout, unsigned level)
 {
     unsigned copy = (unsigned)work_below(trial, sb_page_copies(level));
@@ -322,7 +376,10 @@ static void panic(struct trial *trial)
     struct fixture *fixture = &trial->fixture;
     size_t cipher = trial_begin_fact(trial, FACT_CIPHER, switched[fixture->format.regions - 1]);
     size_t change = trial_begin_fact(trial, FACT_PANICKED, true);
+    uint64_t failures = sim_counts(fixture->sim).failures;
     enum sb_status status = sb_volume_panic(fixture->volume, &fixture->error);
+    /* A panic does not wait out a long outage: it scrubs the keys, and stays read-only. */
+    trial->fatal |= sim_counts(fixture->sim).failures - failures > SHORT_OUTAGE;
     model_end(trial->model, cipher, status == SB_OK);
     if (trial_end_fact(trial, change, status, "panic"))
         trial_passed(trial, sb_volume_discard_destroyed(fixture->volume, &fixture->error),
@@ -516,6 +573,8 @@ const struct scenario scenarios[] = {
     {"key-change", key_change, .percent = 100, .seeds = 2},
     {"header-restore", header_restore, .percent = 100, .seeds = 4},
     {"grow", grow, .percent = 100, .seeds = 4},
+    {"checkup", checkup, .percent = 20, .seeds = 1},
+    {"erase", erase, .percent = 100, .seeds = 1},
     {"repair", repair, .percent = 100, .seeds = 2},
     {"forward", forward, .percent = 100, .seeds = 4},
     {"selective", selective, .percent = 50, .seeds = 2},

@@ -333,15 +333,17 @@ void trial_close(struct trial *trial)
 
 void trial_crash(struct trial *trial)
 {
-    if (trial->faulty) { /* the fault belongs to this machine, so keep it */
-        trial_close(trial);
-    } else {
-        take_stock(trial);
-        fixture_kill(&trial->fixture);
-        if (random_percent(&trial->random, 75))
-            sim_cut(trial->fixture.sim, random_next(&trial->random));
-        trial_watch(trial);
-    }
+    struct sim *ailing = sim_new();
+    take_stock(trial);
+    sim_copy_faults(ailing, trial->fixture.sim);
+    allocations_excuse(true);
+    fixture_kill(&trial->fixture);
+    allocations_excuse(false);
+    if (random_percent(&trial->random, 75))
+        sim_cut(trial->fixture.sim, random_next(&trial->random));
+    sim_copy_faults(trial->fixture.sim, ailing);
+    sim_free(ailing);
+    trial_watch(trial);
     trial_open(trial);
 }
 

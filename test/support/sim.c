@@ -66,6 +66,19 @@ void sim_limit_space(struct sim *sim, uint64_t bytes)
     sim->space = bytes;
 }
 
+void sim_copy_faults(struct sim *sim, struct sim *from)
+{
+    struct sim_fault faults[SIM_OPS];
+    pthread_mutex_lock(&from->lock);
+    memcpy(faults, from->faults, sizeof(faults));
+    struct sim_counts counts = from->counts;
+    pthread_mutex_unlock(&from->lock);
+
+    SB_LOCKED(&sim->lock);
+    memcpy(sim->faults, faults, sizeof(faults));
+    sim->counts = counts;
+}
+
 void sim_heal(struct sim *sim)
 {
     SB_LOCKED(&sim->lock);

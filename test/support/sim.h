@@ -111,6 +111,8 @@ void sim_fail(struct sim *sim, enum sim_op op, struct sim_fault fault);
 void sim_fail_range(struct sim *sim, enum sim_op op, uint64_t offset, uint64_t length);
 /* A write to a hole fails with -ENOSPC once that many bytes are allocated. */
 void sim_limit_space(struct sim *sim, uint64_t bytes);
+/* Makes `sim` go on with the faults of sim_fail(), and the counts, that `from` has now. */
+void sim_copy_faults(struct sim *sim, struct sim *from);
 /* Ends all faults and limits. */
 void sim_heal(struct sim *sim);
 
