@@ -8,6 +8,7 @@
 #include "volume/header_codec.h"
 #include "volume/layout.h"
 #include "volume/recover.h"
+#include "volume/reread.h"
 
 static const char magic[SB_HEADER_MAGIC_BYTES] = {'S', 'T', 'R', 'O', 'N', 'G', 'B', 'X'};
 
@@ -36,7 +37,6 @@ enum {
     SLOT_WRAPPED = 32,
     SLOT_ARGON2ID = 1,
 
-    READ_ATTEMPTS = 3,
     MAC_STACK_BYTES = 4 << 10,
 };
 
@@ -194,7 +194,7 @@ enum sb_status sb_header_newest(struct sb_header *header, const struct sb_header
     return found ? SB_OK : error->status;
 }
 
-int sb_header_fetch(struct sb_header_block *block, struct sb_store *store, unsigned copy)
+static int read_copy(struct sb_header_block *block, struct sb_store *store, unsigned copy)
 {
     int rc = 0;
     bool present = store->size >= sb_header_offset(copy) + sizeof(*block);
@@ -205,14 +205,12 @@ int sb_header_fetch(struct sb_header_block *block, struct sb_store *store, unsig
     return rc;
 }
 
-/* One error or one wrong bit does not make a copy bad: it is read again, from the medium. */
-static int fetch_patiently(struct sb_header_block *block, struct sb_store *store, unsigned copy)
+int sb_header_fetch(struct sb_header_block *block, struct sb_store *store, unsigned copy)
 {
-    int rc = sb_header_fetch(block, store, copy);
-    for (int attempt = 1; attempt < READ_ATTEMPTS && !is_intact(block); attempt++) {
-        (void)store->ops->drop_cache(store);
-        rc = sb_header_fetch(block, store, copy);
-    }
+    unsigned readings = 0;
+    int rc = read_copy(block, store, copy);
+    while (!is_intact(block) && sb_read_again(store, &readings))
+        rc = read_copy(block, store, copy);
     return rc;
 }
 
@@ -236,7 +234,7 @@ enum sb_status sb_header_read(struct sb_header_block copies[static SB_HEADER_COP
     int failure = 0;
     bool recognised = false;
     for (unsigned copy = 0; copy < SB_HEADER_COPIES; copy++) {
-        int rc = fetch_patiently(&copies[copy], store, copy);
+        int rc = sb_header_fetch(&copies[copy], store, copy);
         failure = rc ? rc : failure;
         recognised |= sb_header_recognise(&copies[copy]);
     }
@@ -260,7 +258,7 @@ enum sb_status sb_header_put(struct sb_store *store, const struct sb_header_bloc
 static uint64_t worth(struct sb_store *store, unsigned copy)
 {
     struct sb_header_block block;
-    if (fetch_patiently(&block, store, copy) != 0)
+    if (sb_header_fetch(&block, store, copy) != 0)
         return 1; /* It may be whole, so it is worth more than one that is known not to be. */
     return is_intact(&block) ? 1 + sb_get_le64(block.bytes + AT_SEQUENCE) : 0;
 }
@@ -268,12 +266,11 @@ static uint64_t worth(struct sb_store *store, unsigned copy)
 bool sb_header_reads_back(struct sb_store *store, const struct sb_header_block *block,
                           unsigned copy)
 {
-    for (int attempt = 0; attempt < READ_ATTEMPTS; attempt++) {
-        struct sb_header_block stored;
-        if (store->ops->drop_cache(store) == 0 && sb_header_fetch(&stored, store, copy) == 0 &&
+    struct sb_header_block stored;
+    for (unsigned readings = 0; readings < SB_READINGS; readings++)
+        if (store->ops->drop_cache(store) == 0 && read_copy(&stored, store, copy) == 0 &&
             memcmp(&stored, block, sizeof(stored)) == 0)
             return true;
-    }
     return false;
 }
 

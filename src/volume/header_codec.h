@@ -11,7 +11,8 @@ enum {
 void sb_header_encode(struct sb_header_block *block, const struct sb_header *header,
                       const uint8_t *master);
 
-/* Reads one copy. The block is zeros after an error, and if the store is too short. */
+/* Reads one copy, again if it is not intact. It is zeros after an error, or past the store's end.
+ */
 int sb_header_fetch(struct sb_header_block *block, struct sb_store *store, unsigned copy);
 
 /* Writes one copy, and a barrier. */
