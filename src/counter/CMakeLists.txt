@@ -1,7 +1,7 @@
 add_library(sb_counter STATIC counter.c device.c file.c mmc.c none.c rpmb.c rpmb_frames.c)
 target_link_libraries(sb_counter PUBLIC sb_base PRIVATE PkgConfig::sodium)
 if(SB_TPM)
-  target_sources(sb_counter PRIVATE tpm.c)
+  target_sources(sb_counter PRIVATE tpm.c tpm_index.c tpm_link.c)
   target_link_libraries(sb_counter PRIVATE PkgConfig::tss2)
 else()
   target_sources(sb_counter PRIVATE tpm_absent.c)

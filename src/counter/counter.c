@@ -2,6 +2,7 @@
 
 #include <errno.h>
 #include <sodium.h>
+#include <stdio.h>
 
 #include "base/clock.h"
 #include "counter/kinds.h"
@@ -97,16 +98,115 @@ enum sb_status sb_counter_check_spec(const char *spec, struct sb_error *error)
     return kind->check(place_of(spec), error);
 }
 
+static enum sb_status start(const char *spec, struct sb_error *error)
+{
+    SB_TRY(sb_counter_check_spec(spec, error));
+    return sodium_init() < 0 ? sb_fail(error, SB_IO, "cannot start libsodium") : SB_OK;
+}
+
+static enum sb_status open_kind(struct sb_counter **counter,
+                                const struct sb_counter_request *request, struct sb_error *error)
+{
+    SB_TRY(kind_of(request->spec)->open(counter, place_of(request->spec), request, error));
+    (*counter)->patience_ms = PATIENCE_MS;
+    return SB_OK;
+}
+
+enum sb_status sb_counter_list(struct sb_counter_list *list, const char *spec,
+                               const uint8_t *device_key, struct sb_error *error)
+{
+    *list = (struct sb_counter_list){0};
+    SB_TRY(start(spec, error));
+    const struct sb_counter_kind *kind = kind_of(spec);
+    const struct sb_counter_request request = {.spec = spec, .device_key = device_key};
+    return kind->list ? kind->list(list, place_of(spec), &request, error) : SB_OK;
+}
+
+enum sb_status sb_counter_list_add(struct sb_counter_list *list, const uint8_t *uuid,
+                                   const char *address, bool empty, struct sb_error *error)
+{
+    struct sb_counter_entry *entries =
+        reallocarray(list->entries, list->count + 1, sizeof(*entries));
+    if (!entries)
+        return sb_counter_fail_errno(error, ENOMEM, "list", address);
+    list->entries = entries;
+
+    struct sb_counter_entry *entry = &entries[list->count++];
+    *entry = (struct sb_counter_entry){.empty = empty};
+    memcpy(entry->uuid, uuid, SB_UUID_BYTES);
+    snprintf(entry->address, sizeof(entry->address), "%s", address);
+    return SB_OK;
+}
+
+void sb_counter_list_clear(struct sb_counter_list *list)
+{
+    free(list->entries);
+    *list = (struct sb_counter_list){0};
+}
+
+bool sb_counter_parse_uuid(uint8_t uuid[static SB_UUID_BYTES], const char *text, size_t length)
+{
+    size_t bytes = 0;
+    return sodium_hex2bin(uuid, SB_UUID_BYTES, text, length, "- \t\r\n", &bytes, NULL) == 0 &&
+           bytes == SB_UUID_BYTES;
+}
+
+/* The list was made with no lock, so what it says is checked again under one. */
+static enum sb_status release_listed(struct sb_counter *counter, const uint8_t *uuid,
+                                     bool only_if_empty, struct sb_error *error)
+{
+    if (counter->absent)
+        return SB_OK;
+    struct sb_counter_value value;
+    bool known = !counter->unreadable && counter->ops->read(counter, &value, error) == SB_OK;
+    if (!known && sb_counter_takes_key(counter->address))
+        return error->status; /* Only its content says whose a slot is. */
+    bool empty = known && sb_value_is_empty(&value);
+    if (!empty && (only_if_empty || (known && !sb_value_belongs_to(&value, uuid))))
+        return sb_counter_fail_moved(error, counter->address);
+    return counter->ops->release(counter, error);
+}
+
+static enum sb_status free_listed(const struct sb_counter_entry *entry, const uint8_t *device_key,
+                                  bool only_if_empty, struct sb_error *error)
+{
+    const struct sb_counter_request request = {entry->address, SB_COUNTER_FREE, entry->uuid,
+                                               .device_key = device_key};
+    struct sb_counter *counter;
+    SB_TRY(open_kind(&counter, &request, error));
+    enum sb_status status = release_listed(counter, entry->uuid, only_if_empty, error);
+    sb_counter_close(counter);
+    return status;
+}
+
+enum sb_status sb_counter_free(const struct sb_counter_entry *entry, const uint8_t *device_key,
+                               struct sb_error *error)
+{
+    return free_listed(entry, device_key, false, error);
+}
+
+/* An empty RPMB slot, or an empty file that the user named, is simply claimed again. */
+static enum sb_status sweep(const struct sb_counter_request *request, struct sb_error *error)
+{
+    if (request->spec && kind_of(request->spec) != &sb_tpm_counter)
+        return SB_OK;
+    SB_AUTO(sb_counter_list_clear) struct sb_counter_list list;
+    enum sb_status status = sb_counter_list(&list, request->spec, NULL, error);
+    for (size_t i = 0; i < list.count && status == SB_OK; i++)
+        if (list.entries[i].empty &&
+            memcmp(list.entries[i].uuid, request->uuid, SB_UUID_BYTES) != 0)
+            free_listed(&list.entries[i], NULL, true, &(struct sb_error){0});
+    return request->spec ? status : SB_OK; /* A directory need not be readable to be of use. */
+}
+
 enum sb_status sb_counter_open(struct sb_counter **counter,
                                const struct sb_counter_request *request, struct sb_error *error)
 {
     *counter = NULL;
-    SB_TRY(sb_counter_check_spec(request->spec, error));
-    if (sodium_init() < 0)
-        return sb_fail(error, SB_IO, "cannot start libsodium");
-    SB_TRY(kind_of(request->spec)->open(counter, place_of(request->spec), request, error));
-    (*counter)->patience_ms = PATIENCE_MS;
-    return SB_OK;
+    SB_TRY(start(request->spec, error));
+    if (request->mode == SB_COUNTER_CREATE)
+        SB_TRY(sweep(request, error));
+    return open_kind(counter, request, error);
 }
 
 /* `moved` says that the counter was seen to hold a third value, which no repeat can mend. */

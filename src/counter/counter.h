@@ -8,8 +8,8 @@
  * Beyond memory and futexes, read, write and close make these system calls:
  *   file:  fstat pread64 pwrite64 fdatasync fadvise64 close
  *   rpmb:  ioctl(MMC_IOC_MULTI_CMD) fcntl(F_OFD_SETLK) getrandom clock_nanosleep close
- *   tpm:   read write poll getrandom getpid clock_nanosleep close; socket and connect for swtpm;
- *          and to reconnect after a fault, whatever opening it took (openat, fstat, mmap)
+ *   tpm:   clone (a thread) read write poll getrandom getpid clock_nanosleep close; socket and
+ * connect for swtpm; and to reconnect after a fault, whatever opening it took (openat, fstat, mmap)
  */
 #pragma once
 
@@ -37,6 +37,7 @@ enum sb_counter_mode {
     SB_COUNTER_READ,   /* read, and lock out every other user (SB_BUSY) */
     SB_COUNTER_WRITE,  /* the same, and bump */
     SB_COUNTER_CREATE, /* the same, and claim a place if the volume has none there */
+    SB_COUNTER_FREE,   /* read, lock and release, even with no secret; `absent` if there is none */
 };
 
 struct sb_counter_request {
@@ -73,7 +74,8 @@ struct sb_counter_ops {
 struct sb_counter {
     const struct sb_counter_ops *ops;
     char address[SB_COUNTER_ADDRESS_MAX]; /* a spec that finds this very place again */
-    bool absent;                          /* the counter `none`: it holds nothing */
+    bool absent;                          /* it holds nothing, like the counter `none` */
+    bool unreadable;                      /* for want of the secret, it can only be released */
     unsigned default_bump;                /* SB_BUMP_WRITE, SB_BUMP_FLUSH or seconds */
     unsigned patience_ms;                 /* of sb_counter_bump(); 0 in a simulated counter */
     _Atomic int64_t writes_left;          /* before the hardware runs out; -1 if unknown */
@@ -95,11 +97,43 @@ typedef enum sb_status sb_counter_opener(struct sb_counter **counter,
 /*
  * A malformed spec is SB_USAGE; a missing or locked-out counter is SB_UNREACHABLE. Opening a TPM
  * sets TSS2_LOG if it is unset, so no other thread may be reading the environment then.
+ *
+ * Creating a counter in a TPM or in the default directory first frees those there that are empty
+ * and not in use: what a creator leaves who is killed before the first bump.
  */
 sb_counter_opener sb_counter_open;
 
 /* Checks the form of a spec, and touches nothing. */
 enum sb_status sb_counter_check_spec(const char *spec, struct sb_error *error);
+
+/* A volume's counter, as it looks without the volume's key. Nothing in it is authenticated. */
+struct sb_counter_entry {
+    uint8_t uuid[SB_UUID_BYTES];
+    char address[SB_COUNTER_ADDRESS_MAX];
+    bool empty; /* it was never bumped, and vouches for nothing */
+    unsigned index_count;
+    uint32_t indices[8]; /* of a TPM */
+};
+
+struct sb_counter_list {
+    struct sb_counter_entry *entries;
+    size_t count;
+};
+
+/*
+ * Finds the counters in a TPM, an RPMB, a file or a directory; with `spec` NULL, in the default
+ * directory. It takes no lock. The caller clears the list, whatever the outcome.
+ */
+enum sb_status sb_counter_list(struct sb_counter_list *list, const char *spec,
+                               const uint8_t *device_key, struct sb_error *error);
+void sb_counter_list_clear(struct sb_counter_list *list);
+
+/* Reads 32 hexadecimal digits, in any case, among hyphens and white space. */
+bool sb_counter_parse_uuid(uint8_t uuid[static SB_UUID_BYTES], const char *text, size_t length);
+
+/* Frees a listed counter, unless it is in use (SB_BUSY) or has become another volume's. */
+enum sb_status sb_counter_free(const struct sb_counter_entry *entry, const uint8_t *device_key,
+                               struct sb_error *error);
 
 /* What a spec says of its kind, in any letter case. NULL is the default file. */
 bool sb_counter_is_none(const char *spec);

@@ -2,6 +2,7 @@
  * The counter `file:PATH`. The file has two cells, a block apart. A bump overwrites the older one
  * in place, so it costs one fdatasync with no metadata, and a torn write leaves the value before.
  */
+#include <dirent.h>
 #include <errno.h>
 #include <fcntl.h>
 #include <limits.h>
@@ -11,10 +12,12 @@
 #include <sys/stat.h>
 
 #include "base/bytes.h"
+#include "base/clock.h"
 #include "base/files.h"
 #include "counter/kinds.h"
 
 #define PREFIX "file:"
+#define SUFFIX ".counter"
 #define CELL_MAGIC "SBXCFILE"
 
 enum {
@@ -26,6 +29,9 @@ enum {
     CELL_BYTES = 4096,
     CELLS = 2,
     FILE_BYTES = CELLS * CELL_BYTES,
+
+    CREATE_ATTEMPTS = 20,
+    CREATE_PAUSE_MS = 50,
 };
 
 enum content {
@@ -177,6 +183,10 @@ static enum sb_status file_write(struct sb_counter *counter, const struct sb_cou
 static enum sb_status file_release(struct sb_counter *counter, struct sb_error *error)
 {
     const struct file_counter *file = file_of(counter);
+    struct reading reading;
+    if (examine(file, &reading) != 0 || reading.content == NOT_A_COUNTER)
+        return fail_not_a_counter(file, false, error);
+
     struct stat ours;
     struct stat named;
     if (fstat(file->fd, &ours) != 0 || stat(path_of(file), &named) != 0)
@@ -206,7 +216,8 @@ static enum sb_status check_claim(const struct file_counter *file, const struct 
     char text[SB_UUID_TEXT];
     const uint8_t *owner = sb_value_owner(&reading->value);
     return sb_fail(error, SB_BUSY,
-                   "the counter file %s %s%s: choose another path, or overwrite it with --force",
+                   "the counter file %s %s%s: choose another path; only if no volume needs it any "
+                   "more, --force overwrites it",
                    path, owner ? "belongs to volume " : "is damaged",
                    owner ? sb_uuid_text(text, owner) : "");
 }
@@ -251,8 +262,7 @@ static const char *directory_in(const char *variable)
     return value && *value == '/' ? value : NULL;
 }
 
-static enum sb_status default_address(char address[static SB_COUNTER_ADDRESS_MAX],
-                                      const uint8_t *uuid, struct sb_error *error)
+static enum sb_status default_directory(char directory[static PATH_MAX], struct sb_error *error)
 {
     const char *base = directory_in("XDG_STATE_HOME");
     const char *below = "";
@@ -267,9 +277,7 @@ static enum sb_status default_address(char address[static SB_COUNTER_ADDRESS_MAX
         base = user ? user->pw_dir : NULL;
     }
 
-    char text[SB_UUID_TEXT];
-    if (!base || snprintf(address, SB_COUNTER_ADDRESS_MAX, PREFIX "%s%s/strongbox/%s.counter", base,
-                          below, sb_uuid_text(text, uuid)) >= SB_COUNTER_ADDRESS_MAX)
+    if (!base || snprintf(directory, PATH_MAX, "%s%s/strongbox", base, below) >= PATH_MAX)
         return sb_fail(error, SB_UNREACHABLE,
                        "there is no home for the counter: set XDG_STATE_HOME, or give --counter");
     return SB_OK;
@@ -281,10 +289,18 @@ static int set_address(struct file_counter *file, const char *path)
     return length < SB_COUNTER_ADDRESS_MAX ? 0 : -ENAMETOOLONG;
 }
 
+static int set_address_in(struct file_counter *file, const char *directory, const char *name,
+                          const char *suffix)
+{
+    int length = snprintf(file->counter.address, SB_COUNTER_ADDRESS_MAX, PREFIX "%s/%s%s",
+                          directory, name, suffix);
+    return length < SB_COUNTER_ADDRESS_MAX ? 0 : -ENAMETOOLONG;
+}
+
 /* Opens and locks the file, and makes its address independent of the working directory. */
 static int open_path(struct file_counter *file, enum sb_counter_mode mode)
 {
-    int flags = (mode >= SB_COUNTER_WRITE ? O_RDWR : O_RDONLY) |
+    int flags = (mode == SB_COUNTER_WRITE || mode == SB_COUNTER_CREATE ? O_RDWR : O_RDONLY) |
                 (mode == SB_COUNTER_CREATE ? O_CREAT : 0) | O_CLOEXEC | O_NOCTTY | O_NONBLOCK;
     file->fd = open(path_of(file), flags, 0600);
     if (file->fd < 0)
@@ -300,11 +316,16 @@ static enum sb_status set_up(struct file_counter *file, const char *place,
 {
     char *address = file->counter.address;
     bool create = request->mode == SB_COUNTER_CREATE;
+    char directory[PATH_MAX];
+    char uuid[SB_UUID_TEXT];
     if (!place)
-        SB_TRY(default_address(address, request->uuid, error));
+        SB_TRY(default_directory(directory, error));
+    int rc = place ? set_address(file, place)
+                   : set_address_in(file, directory, sb_uuid_text(uuid, request->uuid), SUFFIX);
 
     /* A missing directory that the user named may be a disk that is not mounted: never make it. */
-    int rc = place ? set_address(file, place) : create ? make_parents(address + strlen(PREFIX)) : 0;
+    if (rc == 0 && create && !place)
+        rc = make_parents(address + strlen(PREFIX));
 
     /* Merely opening a device can act on it: a watchdog starts, a tape rewinds. */
     struct stat status;
@@ -312,11 +333,22 @@ static enum sb_status set_up(struct file_counter *file, const char *place,
         return fail_not_a_counter(file, create, error);
     if (rc == 0)
         rc = open_path(file, request->mode);
+    file->counter.absent = rc == -ENOENT && request->mode == SB_COUNTER_FREE;
+    if (file->counter.absent)
+        return SB_OK;
     if (rc == -EBUSY)
         return sb_counter_fail_in_use(error, address);
     if (rc != 0)
         return sb_counter_fail_errno(error, rc, create ? "create" : "open", address);
     return create ? claim(file, request, error) : SB_OK;
+}
+
+/* Until a new default file is locked, another creator may sweep it away as abandoned. */
+static bool was_swept(const struct file_counter *file, enum sb_status status)
+{
+    struct stat ours;
+    return status != SB_OK && file->fd >= 0 &&
+           (status == SB_BUSY || (fstat(file->fd, &ours) == 0 && ours.st_nlink == 0));
 }
 
 static enum sb_status file_open(struct sb_counter **counter, const char *place,
@@ -333,10 +365,81 @@ static enum sb_status file_open(struct sb_counter **counter, const char *place,
     };
 
     enum sb_status status = set_up(file, place, request, error);
+    const bool sweepable = !place && request->mode == SB_COUNTER_CREATE;
+    for (int i = 1; i < CREATE_ATTEMPTS && sweepable && was_swept(file, status); i++) {
+        close(file->fd);
+        file->fd = -1;
+        sb_sleep_ms(CREATE_PAUSE_MS);
+        status = set_up(file, place, request, error);
+    }
     if (status == SB_OK)
         *counter = &file->counter;
     else
         file_close(&file->counter);
+    return status;
+}
+
+/* Whether the path ends like that of a default file, which tells whose it is even while empty. */
+static bool uuid_in_name(uint8_t uuid[static SB_UUID_BYTES], const char *path)
+{
+    const char *name = basename(path);
+    const size_t length = SB_UUID_TEXT - 1;
+    return strlen(name) > length && strcmp(name + length, SUFFIX) == 0 &&
+           sb_counter_parse_uuid(uuid, name, length);
+}
+
+/* Adds the file at the address, if it is a counter. */
+static enum sb_status list_file(struct sb_counter_list *list, struct file_counter *file,
+                                struct sb_error *error)
+{
+    struct stat status;
+    if (stat(path_of(file), &status) != 0 || !S_ISREG(status.st_mode) ||
+        status.st_size > FILE_BYTES)
+        return SB_OK;
+    uint8_t named[SB_UUID_BYTES];
+    bool is_named = uuid_in_name(named, path_of(file));
+
+    struct reading reading;
+    int rc = open_path(file, SB_COUNTER_PEEK);
+    if (rc == 0)
+        rc = examine(file, &reading);
+    sb_cleanup_close(&file->fd);
+    if (rc != 0)
+        return rc == -ENOENT ? SB_OK
+                             : sb_counter_fail_errno(error, rc, "read", file->counter.address);
+
+    const uint8_t *owner = sb_value_owner(&reading.value);
+    if (reading.content == NOT_A_COUNTER || !(owner || is_named))
+        return SB_OK;
+    bool empty = reading.content != DAMAGED && sb_value_is_empty(&reading.value);
+    return sb_counter_list_add(list, owner ? owner : named, file->counter.address, empty, error);
+}
+
+static enum sb_status file_list(struct sb_counter_list *list, const char *place,
+                                const struct sb_counter_request *request, struct sb_error *error)
+{
+    (void)request;
+    char directory[PATH_MAX];
+    if (!place)
+        SB_TRY(default_directory(directory, error));
+    const char *path = place ? place : directory;
+
+    struct file_counter file = {.fd = -1};
+    struct dirent **names;
+    int count = scandir(path, &names, NULL, alphasort);
+    int rc = count < 0 ? -errno : 0;
+    if (rc == -ENOTDIR && set_address(&file, path) == 0)
+        return list_file(list, &file, error);
+    if (rc != 0)
+        return rc == -ENOENT && !place ? SB_OK : sb_counter_fail_errno(error, rc, "list", path);
+
+    enum sb_status status = SB_OK;
+    for (int i = 0; i < count; i++) {
+        if (status == SB_OK && set_address_in(&file, path, names[i]->d_name, "") == 0)
+            status = list_file(list, &file, error);
+        free(names[i]);
+    }
+    free((void *)names);
     return status;
 }
 
@@ -348,4 +451,8 @@ static enum sb_status file_check(const char *place, struct sb_error *error)
 }
 
 const struct sb_counter_kind sb_file_counter = {
-    .name = "file", .check = file_check, .open = file_open};
+    .name = "file",
+    .check = file_check,
+    .open = file_open,
+    .list = file_list,
+};

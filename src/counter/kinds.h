@@ -15,6 +15,9 @@ struct sb_counter_kind {
     enum sb_status (*check)(const char *place, struct sb_error *error);
     enum sb_status (*open)(struct sb_counter **counter, const char *place,
                            const struct sb_counter_request *request, struct sb_error *error);
+    /* Of the request, only the spec and the device key are set. */
+    enum sb_status (*list)(struct sb_counter_list *list, const char *place,
+                           const struct sb_counter_request *request, struct sb_error *error);
 };
 
 extern const struct sb_counter_kind sb_file_counter; /* opens the default for a NULL place */
@@ -45,6 +48,9 @@ static inline bool sb_value_belongs_to(const struct sb_counter_value *value, con
     const uint8_t *owner = sb_value_owner(value);
     return owner && memcmp(owner, uuid, SB_UUID_BYTES) == 0;
 }
+
+enum sb_status sb_counter_list_add(struct sb_counter_list *list, const uint8_t *uuid,
+                                   const char *address, bool empty, struct sb_error *error);
 
 /* The failures that every kind words alike. `code` is an errno of either sign. */
 enum sb_status sb_counter_fail_errno(struct sb_error *error, int code, const char *action,

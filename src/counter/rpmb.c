@@ -22,7 +22,8 @@
 enum {
     NO_SLOT = -1,
     MAX_SLOT = UINT16_MAX,
-    SEARCHED_SLOTS = 64, /* where a spec with no slot looks; the smallest RPMB has 512 */
+    SEARCHED_SLOTS = 64,   /* where a spec with no slot looks */
+    INSPECTED_SLOTS = 512, /* for other programs' data; every RPMB has that many */
 
     /* Locks of the device node. Lock N is slot N. */
     LOCK_TURN = MAX_SLOT + 1,
@@ -202,15 +203,21 @@ static enum sb_status rpmb_write(struct sb_counter *counter, const struct sb_cou
 
 static enum sb_status rpmb_release(struct sb_counter *counter, struct sb_error *error)
 {
-    return swap_in_turn(rpmb_of(counter), NULL, &(struct sb_counter_value){0}, error);
+    struct sb_counter_value value; /* Another program's data cannot be read, and so stays. */
+    SB_TRY(rpmb_read(counter, &value, error));
+    return rpmb_write(counter, &value, &(struct sb_counter_value){0}, error);
+}
+
+static void disconnect(struct rpmb_counter *rpmb)
+{
+    sb_cleanup_close(&rpmb->link.fd);
+    sodium_free(rpmb->key);
 }
 
 static void rpmb_close(struct sb_counter *counter)
 {
-    struct rpmb_counter *rpmb = rpmb_of(counter);
-    sb_cleanup_close(&rpmb->link.fd);
-    sodium_free(rpmb->key);
-    free(rpmb);
+    disconnect(rpmb_of(counter));
+    free(rpmb_of(counter));
 }
 
 static enum sb_status enter_slot(struct rpmb_counter *rpmb, int slot, enum sb_counter_mode mode,
@@ -229,24 +236,52 @@ static enum sb_status enter_slot(struct rpmb_counter *rpmb, int slot, enum sb_co
     return rc == 0 ? SB_OK : sb_counter_fail_errno(error, rc, "lock", address);
 }
 
-/* Gives NO_SLOT if the volume has none. */
-static enum sb_status find_own_slot(struct rpmb_counter *rpmb, const uint8_t *uuid, int *found,
-                                    struct sb_error *error)
+struct search {
+    int own, foreign; /* slots, or NO_SLOT */
+};
+
+static enum sb_status search_slots(struct rpmb_counter *rpmb, const uint8_t *uuid,
+                                   struct search *found, struct sb_error *error)
 {
-    *found = NO_SLOT;
+    *found = (struct search){NO_SLOT, NO_SLOT};
     for (int slot = 0; slot < SEARCHED_SLOTS; slot++) {
         struct content content;
         SB_TRY(read_slot(rpmb, slot, &content, error));
+        if (content.foreign && found->foreign == NO_SLOT)
+            found->foreign = slot;
         if (!sb_value_belongs_to(&content.value, uuid))
             continue;
         /* One may be retired, or a copy's: a guess could raise a false alarm or miss a true one. */
-        if (*found != NO_SLOT)
+        if (found->own != NO_SLOT)
             return sb_fail(error, SB_UNREACHABLE,
                            "slots %d and %d of the RPMB %s both hold this volume: add ,slot=N",
-                           *found, slot, rpmb->place.device);
-        *found = slot;
+                           found->own, slot, rpmb->place.device);
+        found->own = slot;
     }
     return SB_OK;
+}
+
+/*
+ * Another program may spread into blocks that look empty, and may not expect anybody else to move
+ * the write counter: OP-TEE does both. Its data may lie anywhere, so this reads on past the
+ * searched slots.
+ */
+static enum sb_status check_unshared(struct rpmb_counter *rpmb, int foreign, struct sb_error *error)
+{
+    for (int slot = SEARCHED_SLOTS; slot < INSPECTED_SLOTS && foreign == NO_SLOT; slot++) {
+        struct content content;
+        SB_TRY(read_slot(rpmb, slot, &content, error));
+        if (content.foreign)
+            foreign = slot;
+    }
+    if (foreign == NO_SLOT)
+        return SB_OK;
+    return sb_fail(
+        error, SB_BUSY,
+        "block %d of the RPMB %s holds another program's data, so no slot is known to be "
+        "free: use another counter, or if that program can share the chip (OP-TEE "
+        "cannot), name a slot with ,slot=N",
+        foreign, rpmb->place.device);
 }
 
 /* The slot stays empty until the first bump. Until then its lock keeps it ours. */
@@ -279,11 +314,12 @@ static enum sb_status claim_named_slot(struct rpmb_counter *rpmb,
     if (owner ? sb_value_belongs_to(&content.value, request->uuid) : !content.foreign)
         return SB_OK;
     if (request->take_slot)
-        return rpmb_release(&rpmb->counter, error);
+        return swap_in_turn(rpmb, NULL, &(struct sb_counter_value){0}, error);
 
     char text[SB_UUID_TEXT];
     return sb_fail(error, SB_BUSY,
-                   "slot %d of the RPMB %s %s%s: choose another, or overwrite it with --take-slot",
+                   "slot %d of the RPMB %s %s%s: choose another; only if nothing needs it any "
+                   "more, --take-slot overwrites it",
                    rpmb->place.slot, rpmb->place.device,
                    owner ? "belongs to volume " : "holds another program's data",
                    owner ? sb_uuid_text(text, owner) : "");
@@ -299,11 +335,17 @@ static enum sb_status choose_slot(struct rpmb_counter *rpmb,
         return create ? claim_named_slot(rpmb, request, error) : SB_OK;
     }
 
-    SB_TRY(find_own_slot(rpmb, request->uuid, &slot, error));
-    if (slot != NO_SLOT)
-        return enter_slot(rpmb, slot, request->mode, error);
-    if (create)
+    struct search found;
+    SB_TRY(search_slots(rpmb, request->uuid, &found, error));
+    if (found.own != NO_SLOT)
+        return enter_slot(rpmb, found.own, request->mode, error);
+    if (create) {
+        SB_TRY(check_unshared(rpmb, found.foreign, error));
         return claim_free_slot(rpmb, error);
+    }
+    rpmb->counter.absent = request->mode == SB_COUNTER_FREE;
+    if (rpmb->counter.absent)
+        return SB_OK;
     return sb_fail(error, SB_UNREACHABLE,
                    "none of the first %d slots of the RPMB %s holds this volume", SEARCHED_SLOTS,
                    rpmb->place.device);
@@ -332,8 +374,8 @@ static enum sb_status parse(struct place *place, const char *text, struct sb_err
     return SB_OK;
 }
 
-static enum sb_status set_up(struct rpmb_counter *rpmb, const char *text,
-                             const struct sb_counter_request *request, struct sb_error *error)
+static enum sb_status reach(struct rpmb_counter *rpmb, const char *text,
+                            const struct sb_counter_request *request, struct sb_error *error)
 {
     bool create = request->mode == SB_COUNTER_CREATE;
     const char *device = rpmb->place.device;
@@ -355,10 +397,17 @@ static enum sb_status set_up(struct rpmb_counter *rpmb, const char *text,
     if (rpmb->link.fd < 0)
         return sb_counter_fail_errno(error, rpmb->link.fd, "open", request->spec);
 
-    SB_TRY(read_write_counter(rpmb, error));
-    if (create && rpmb->counter.writes_left == 0)
+    return read_write_counter(rpmb, error);
+}
+
+static enum sb_status set_up(struct rpmb_counter *rpmb, const char *text,
+                             const struct sb_counter_request *request, struct sb_error *error)
+{
+    SB_TRY(reach(rpmb, text, request, error));
+    if (request->mode == SB_COUNTER_CREATE && rpmb->counter.writes_left == 0)
         return sb_fail(error, SB_UNREACHABLE,
-                       "the RPMB %s has used up its write counter: choose another counter", device);
+                       "the RPMB %s has used up its write counter: choose another counter",
+                       rpmb->place.device);
     return choose_slot(rpmb, request, error);
 }
 
@@ -384,6 +433,25 @@ static enum sb_status rpmb_open(struct sb_counter **counter, const char *place,
     return status;
 }
 
+static enum sb_status rpmb_list(struct sb_counter_list *list, const char *place,
+                                const struct sb_counter_request *request, struct sb_error *error)
+{
+    SB_AUTO(disconnect) struct rpmb_counter rpmb = {.link.fd = -1, .warn_at = FEW_WRITES};
+    SB_TRY(reach(&rpmb, place, request, error));
+    const bool named = rpmb.place.slot != NO_SLOT;
+    const int last = named ? rpmb.place.slot : INSPECTED_SLOTS - 1;
+    for (int slot = named ? last : 0; slot <= last; slot++) {
+        struct content content;
+        SB_TRY(read_slot(&rpmb, slot, &content, error));
+        const uint8_t *owner = sb_value_owner(&content.value);
+        if (!owner)
+            continue;
+        SB_TRY(enter_slot(&rpmb, slot, SB_COUNTER_PEEK, error));
+        SB_TRY(sb_counter_list_add(list, owner, rpmb.counter.address, false, error));
+    }
+    return SB_OK;
+}
+
 static enum sb_status rpmb_check(const char *place, struct sb_error *error)
 {
     struct place parsed;
@@ -396,4 +464,5 @@ const struct sb_counter_kind sb_rpmb_counter = {
     .takes_key = true,
     .check = rpmb_check,
     .open = rpmb_open,
+    .list = rpmb_list,
 };

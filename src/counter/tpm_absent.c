@@ -16,9 +16,17 @@ static enum sb_status tpm_open(struct sb_counter **counter, const char *place,
                    request->spec);
 }
 
+static enum sb_status tpm_list(struct sb_counter_list *list, const char *place,
+                               const struct sb_counter_request *request, struct sb_error *error)
+{
+    (void)list;
+    return tpm_open(NULL, place, request, error);
+}
+
 const struct sb_counter_kind sb_tpm_counter = {
     .name = "tpm",
     .hardware = true,
     .check = tpm_check,
     .open = tpm_open,
+    .list = tpm_list,
 };

@@ -10,7 +10,7 @@ sb_test(counter-specs SOURCES specs.c LIBRARIES sb_test_counter)
 sb_test(counter-file SOURCES file.c LIBRARIES sb_test_counter WRAP fdatasync sb_pwrite_all)
 sb_test(counter-rpmb SOURCES rpmb.c LIBRARIES sb_test_counter sb_test_rpmb LABELS concurrent)
 if(SB_TPM)
-  sb_test(counter-tpm SOURCES tpm.c LIBRARIES sb_test_counter PkgConfig::tss2
+  sb_test(counter-tpm SOURCES tpm.c LIBRARIES sb_test_counter PkgConfig::sodium PkgConfig::tss2
           WRAP Esys_NV_Write Tss2_TctiLdr_Initialize sb_sleep_ms sb_lock_name)
 endif()
 sb_fuzzer(rpmb SOURCES fuzz_rpmb.c LIBRARIES sb_test_rpmb)

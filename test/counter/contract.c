@@ -208,6 +208,36 @@ static void release_frees_one_counter(void **state)
     expect_stored(FIRST, SB_COUNTER_CREATE, 0);
 }
 
+static void a_listed_counter_is_freed_unless_it_is_in_use(void **state)
+{
+    (void)state;
+    make_counter(FIRST, 1);
+    make_counter(SECOND, 2);
+    SB_AUTO(sb_counter_list_clear) struct sb_counter_list list;
+    assert_succeeds(sb_counter_list(&list, spec, device_key, &error), &error);
+    assert_int_equal(list.count, 2);
+    assert_memory_equal(list.entries[0].uuid, uuids[FIRST], SB_UUID_BYTES);
+    assert_memory_equal(list.entries[1].uuid, uuids[SECOND], SB_UUID_BYTES);
+    assert_false(list.entries[0].empty);
+
+    struct sb_counter *counter = must_open(FIRST, SB_COUNTER_READ);
+    assert_fails(sb_counter_free(&list.entries[0], device_key, &error), SB_BUSY, &error, "in use");
+    sb_counter_close(counter);
+    assert_succeeds(sb_counter_free(&list.entries[0], device_key, &error), &error);
+    assert_int_equal(try_request(request_for(FIRST, SB_COUNTER_READ)), SB_UNREACHABLE);
+    expect_stored(SECOND, SB_COUNTER_READ, 2);
+}
+
+static void a_new_counter_leaves_no_orphan_beside_it(void **state)
+{
+    (void)state;
+    sb_counter_close(must_open(FIRST, SB_COUNTER_CREATE));
+    make_counter(SECOND, 1);
+    SB_AUTO(sb_counter_list_clear) struct sb_counter_list list;
+    assert_succeeds(sb_counter_list(&list, spec, device_key, &error), &error);
+    assert_int_equal(list.count, 1);
+}
+
 int run_counter_contract(CMFixtureFunction set_up)
 {
 #define TEST(test) cmocka_unit_test_setup_teardown(test, set_up, host_leave)
@@ -220,6 +250,8 @@ int run_counter_contract(CMFixtureFunction set_up)
         TEST(a_peek_does_not_drop_the_lock),
         TEST(two_volumes_share_a_place),
         TEST(release_frees_one_counter),
+        TEST(a_listed_counter_is_freed_unless_it_is_in_use),
+        TEST(a_new_counter_leaves_no_orphan_beside_it),
     };
     return cmocka_run_group_tests(contract, NULL, NULL);
 }

@@ -62,10 +62,12 @@ static void each_trouble_with_the_key_has_its_own_message(void **state)
 static void a_used_slot_is_taken_only_by_name_and_on_request(void **state)
 {
     (void)state;
-    rpmb_sim_poke(0, foreign);
+    name_slot(1);
     make_counter(FIRST, 1);
     assert_true(slot_holds(1, FIRST, 1));
+    spec = device_spec;
     assert_int_equal(try_create(SECOND, true), SB_OK);
+    rpmb_sim_poke(0, foreign);
     assert_int_equal(rpmb_sim_write_counter(), 2);
 
     name_slot(0);
@@ -81,6 +83,46 @@ static void a_used_slot_is_taken_only_by_name_and_on_request(void **state)
         make_counter(SECOND, 7);
         assert_true(slot_holds(slot, SECOND, 7));
     }
+}
+
+static void no_slot_is_chosen_on_a_chip_that_another_program_uses(void **state)
+{
+    (void)state;
+    const unsigned blocks[] = {1, 63, 64, RPMB_SIM_BLOCKS - 1};
+    for (size_t i = 0; i < SB_COUNT_OF(blocks); i++) {
+        rpmb_sim_reset(device_key, 0);
+        make_counter(FIRST, 1);
+        rpmb_sim_poke(blocks[i], foreign);
+        assert_fails(try_create(SECOND, false), SB_BUSY, &error, "OP-TEE");
+        assert_int_equal(try_create(FIRST, false), SB_OK);
+    }
+    name_slot(2);
+    make_counter(SECOND, 1);
+}
+
+static void a_slot_that_changed_hands_since_the_list_is_not_freed(void **state)
+{
+    (void)state;
+    name_slot(0);
+    make_counter(FIRST, 1);
+    SB_AUTO(sb_counter_list_clear) struct sb_counter_list list;
+    assert_succeeds(sb_counter_list(&list, spec, device_key, &error), &error);
+    assert_int_equal(try_create(SECOND, true), SB_OK);
+    make_counter(SECOND, 1);
+    assert_int_equal(sb_counter_free(list.entries, device_key, &error), SB_UNREACHABLE);
+    assert_true(slot_holds(0, SECOND, 1));
+}
+
+static void a_bump_outlasts_a_long_burst_of_failures(void **state)
+{
+    (void)state;
+    struct sb_counter *counter;
+    struct sb_counter_request request = request_for(FIRST, SB_COUNTER_CREATE);
+    assert_succeeds(sb_counter_open(&counter, &request, &error), &error);
+    rpmb_sim_fail(RPMB_DROP_REQUEST, 0, 30);
+    must_bump(counter, FIRST, 0, 1);
+    assert_int_equal(rpmb_sim_faults_struck(), 30);
+    sb_counter_close(counter);
 }
 
 static void a_volume_in_two_slots_must_name_one(void **state)
@@ -105,7 +147,8 @@ static void flash_that_reads_as_ones_is_empty(void **state)
 static void slots_run_out(void **state)
 {
     (void)state;
-    rpmb_sim_reset(device_key, 0x55);
+    for (unsigned slot = 0; slot < 64; slot++)
+        rpmb_sim_poke(slot, (uint8_t[RPMB_SIM_BLOCK_BYTES]){SB_COUNTER_MAGIC});
     assert_fails(try_create(FIRST, true), SB_BUSY, &error, "are taken");
     name_slot(RPMB_SIM_BLOCKS);
     assert_fails(try_create(FIRST, true), SB_UNREACHABLE, &error, "rejects the address");
@@ -262,6 +305,9 @@ int main(void)
     const struct CMUnitTest tests[] = {
         TEST(each_trouble_with_the_key_has_its_own_message),
         TEST(a_used_slot_is_taken_only_by_name_and_on_request),
+        TEST(no_slot_is_chosen_on_a_chip_that_another_program_uses),
+        TEST(a_slot_that_changed_hands_since_the_list_is_not_freed),
+        TEST(a_bump_outlasts_a_long_burst_of_failures),
         TEST(a_volume_in_two_slots_must_name_one),
         TEST(flash_that_reads_as_ones_is_empty),
         TEST(slots_run_out),

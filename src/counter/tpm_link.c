@@ -1,0 +1,237 @@
+#include "counter/tpm_link.h"
+
+#include <fcntl.h>
+#include <sodium.h>
+#include <stdio.h>
+#include <string.h>
+#include <tss2/tss2_tctildr.h>
+
+#include "base/clock.h"
+#include "base/files.h"
+#include "base/util.h"
+#include "counter/device.h"
+
+enum {
+    TIME_LIMIT_MS = 15000,
+    FIRST_PAUSE_MS = 20,
+    LAST_PAUSE_MS = 5120, /* ten seconds in all */
+};
+
+struct sb_tpm_link {
+    char name[SB_COUNTER_ADDRESS_MAX];
+    uint8_t *secret; /* in guarded memory */
+    int name_lock, device_lock;
+    pthread_t thread;
+    bool joinable;
+
+    pthread_mutex_t mutex;
+    pthread_cond_t ended;
+    bool running;
+    bool abandoned; /* the thread is to free the link */
+
+    /* The thread's, while it is running. */
+    TSS2_TCTI_CONTEXT *tcti;
+    bool tcti_suspect;
+    sb_tpm_operation *operate; /* NULL: disconnect */
+    struct sb_tpm_call call;
+    TSS2_RC result;
+};
+
+TPM2_RC sb_tpm_code(TSS2_RC rc)
+{
+    TSS2_RC layer = rc & TSS2_RC_LAYER_MASK;
+    if (layer != TSS2_TPM_RC_LAYER && layer != TSS2_RESMGR_TPM_RC_LAYER)
+        return 0;
+    return rc & (rc & TPM2_RC_FMT1 ? TPM2_RC_FMT1 | 0x3f : 0xfff);
+}
+
+bool sb_tpm_is_transient(TSS2_RC rc)
+{
+    switch (sb_tpm_code(rc)) {
+    case TPM2_RC_NV_RATE:
+    case TPM2_RC_NV_UNAVAILABLE:
+    case TPM2_RC_RETRY:
+    case TPM2_RC_YIELDED:
+    case TPM2_RC_CANCELED:
+    case TPM2_RC_TESTING:
+    case TPM2_RC_MEMORY:
+    case TPM2_RC_OBJECT_MEMORY:
+    case TPM2_RC_SESSION_MEMORY:
+    case TPM2_RC_SESSION_HANDLES:
+        return true;
+    default:
+        return false;
+    }
+}
+
+static void disconnect(struct sb_tpm_link *link)
+{
+    if (link->tcti)
+        Tss2_TctiLdr_Finalize(&link->tcti);
+}
+
+/*
+ * A transport that failed in mid-command may be stuck there. The old one is kept unless a new one
+ * opens, since the daemon may have given up the privilege for that.
+ *
+ * The broker's TCTI starts a thread, which like this one then takes no signals.
+ */
+static TSS2_RC connect_tcti(struct sb_tpm_link *link)
+{
+    if (link->tcti && !link->tcti_suspect)
+        return TSS2_RC_SUCCESS;
+
+    TSS2_TCTI_CONTEXT *fresh = NULL;
+    TSS2_RC rc = Tss2_TctiLdr_Initialize(link->name, &fresh);
+    if (rc != TSS2_RC_SUCCESS)
+        return link->tcti ? TSS2_RC_SUCCESS : rc;
+    disconnect(link);
+    link->tcti = fresh;
+    return TSS2_RC_SUCCESS;
+}
+
+static TSS2_RC pay_visit(struct sb_tpm_link *link)
+{
+    struct sb_tpm_visit visit = {NULL, ESYS_TR_NONE, ESYS_TR_NONE, link->secret, &link->call};
+    TSS_TRY(connect_tcti(link));
+    TSS_TRY(Esys_Initialize(&visit.esys, link->tcti, NULL));
+
+    TSS2_RC rc = link->operate(&visit);
+    link->tcti_suspect = rc != TSS2_RC_SUCCESS && sb_tpm_code(rc) == 0;
+    if (visit.session != ESYS_TR_NONE)
+        Esys_FlushContext(visit.esys, visit.session);
+    if (visit.salt_key != ESYS_TR_NONE)
+        Esys_FlushContext(visit.esys, visit.salt_key);
+    Esys_Finalize(&visit.esys);
+    return rc;
+}
+
+static void unlock(struct sb_tpm_link *link)
+{
+    sb_cleanup_close(&link->name_lock);
+    sb_cleanup_close(&link->device_lock);
+    link->name_lock = link->device_lock = -1;
+}
+
+static void destroy(struct sb_tpm_link *link)
+{
+    disconnect(link);
+    unlock(link);
+    pthread_cond_destroy(&link->ended);
+    pthread_mutex_destroy(&link->mutex);
+    sodium_free(link->secret);
+    free(link);
+}
+
+static void *run(void *argument)
+{
+    struct sb_tpm_link *link = argument;
+    if (link->operate)
+        link->result = pay_visit(link);
+    else
+        disconnect(link);
+
+    pthread_mutex_lock(&link->mutex);
+    link->running = false;
+    bool abandoned = link->abandoned;
+    pthread_cond_signal(&link->ended);
+    pthread_mutex_unlock(&link->mutex);
+    if (abandoned)
+        destroy(link);
+    return NULL;
+}
+
+/* Whether the thread, if there is one, ended by the deadline. */
+static bool join(struct sb_tpm_link *link, uint64_t deadline)
+{
+    SB_LOCKED(&link->mutex);
+    while (link->running && sb_now_ms() < deadline)
+        sb_cond_wait_until(&link->ended, &link->mutex, deadline);
+    if (link->running)
+        return false;
+    if (link->joinable)
+        pthread_join(link->thread, NULL);
+    link->joinable = false;
+    return true;
+}
+
+static TSS2_RC attempt(struct sb_tpm_link *link, sb_tpm_operation *operate,
+                       struct sb_tpm_call *call)
+{
+    if (!join(link, 0))
+        return SB_TPM_SILENT;
+    link->operate = operate;
+    link->call = *call;
+    link->running = true;
+    link->joinable = sb_thread_start(&link->thread, "sb-tpm", run, link) == 0;
+    if (!link->joinable) {
+        link->running = false;
+        return SB_TPM_NO_THREAD;
+    }
+    if (!join(link, sb_now_ms() + TIME_LIMIT_MS))
+        return SB_TPM_SILENT;
+    if (link->result == TSS2_RC_SUCCESS)
+        *call = link->call;
+    return link->result;
+}
+
+TSS2_RC sb_tpm_perform(struct sb_tpm_link *link, sb_tpm_operation *operate,
+                       struct sb_tpm_call *call)
+{
+    TSS2_RC rc = attempt(link, operate, call);
+    for (unsigned pause = FIRST_PAUSE_MS; sb_tpm_is_transient(rc) && pause <= LAST_PAUSE_MS;
+         pause *= 2) {
+        sb_sleep_ms(pause);
+        rc = attempt(link, operate, call);
+    }
+    return rc;
+}
+
+/* A node that cannot be opened twice, like /dev/tpm0, is its own lock. */
+int sb_tpm_link_lock(struct sb_tpm_link *link, const char *name, const char *device, uint32_t byte)
+{
+    unlock(link);
+    link->name_lock = sb_lock_name(name);
+    if (link->name_lock < 0)
+        return link->name_lock;
+    if (device)
+        link->device_lock = open(device, O_RDWR | O_CLOEXEC | O_NOCTTY);
+    return link->device_lock >= 0 ? sb_counter_device_lock(link->device_lock, byte, true) : 0;
+}
+
+struct sb_tpm_link *sb_tpm_link_new(const char *tcti, const uint8_t *secret)
+{
+    /* The only way to keep tpm2-tss from printing. An owner's own setting stands. */
+    setenv("TSS2_LOG", "all+none", 0);
+
+    uint8_t *guarded = sodium_malloc(SB_COUNTER_KEY_BYTES);
+    struct sb_tpm_link *link = guarded ? malloc(sizeof(*link)) : NULL;
+    if (!link) {
+        sodium_free(guarded);
+        return NULL;
+    }
+    *link = (struct sb_tpm_link){.secret = guarded, .name_lock = -1, .device_lock = -1};
+    if (secret)
+        memcpy(guarded, secret, SB_COUNTER_KEY_BYTES);
+    snprintf(link->name, sizeof(link->name), "%s", tcti);
+    pthread_mutex_init(&link->mutex, NULL);
+    sb_cond_init(&link->ended);
+    return link;
+}
+
+void sb_tpm_link_free(struct sb_tpm_link *link)
+{
+    if (!link)
+        return;
+    attempt(link, NULL, &(struct sb_tpm_call){0});
+
+    pthread_mutex_lock(&link->mutex);
+    bool abandoned = link->abandoned = link->running;
+    if (abandoned)
+        pthread_detach(link->thread);
+    pthread_mutex_unlock(&link->mutex);
+    if (!abandoned) {
+        join(link, 0);
+        destroy(link);
+    }
+}
