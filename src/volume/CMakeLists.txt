@@ -5,7 +5,7 @@ add_library(sb_volume STATIC
   adopt.c change.c claim.c commit.c discard.c io.c keeper.c patrol.c settle.c span.c span_io.c
   spares.c state.c tree.c work.c
   # A volume's life
-  erase.c format.c grow.c life.c open.c rebind.c recover.c signatures.c
+  erase.c format.c grow.c life.c open.c rebind.c recover.c release.c signatures.c
   # Verifying and repairing
   inventory.c repair.c scan.c verify.c
   # Cipher strategies

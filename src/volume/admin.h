@@ -93,8 +93,8 @@ enum sb_status sb_volume_restore_header(struct sb_store *store, struct sb_keyrin
                                         struct sb_error *error);
 
 /*
- * Destroys every key slot, and frees the counter unless it has moved on with another copy. With
- * `keyring` NULL, only a counter file can be freed. `freed` says whether it was; the log, why not.
+ * Destroys every key slot, and frees the counter unless another copy may need it, which is logged.
+ * `keyring` may be NULL. It fails, with the slots gone, if the counter could not be asked or freed.
  */
 enum sb_status sb_volume_erase(struct sb_store *store, const struct sb_keyring *keyring,
                                const struct sb_open_options *options, bool *freed,

@@ -73,6 +73,16 @@ bool sb_anchor_names(const struct sb_counter_value *value, const struct sb_recor
     return sb_equal(&name, value, sizeof(name));
 }
 
+bool sb_anchor_claims(const struct sb_counter_value *value, const struct sb_record *record)
+{
+    if (!claims_uuid(value, record->uuid))
+        return false;
+    if (value->bytes[AT_RETIRED])
+        return sb_anchor_version(value, record->uuid) <= record->version;
+    return memcmp(value->bytes + AT_HASH, record->hash, SB_HASH_BYTES) == 0 ||
+           memcmp(value, &record->base, sizeof(*value)) == 0;
+}
+
 enum sb_standing sb_anchor_judge(const struct sb_counter_value *value,
                                  const struct sb_record *record,
                                  const uint8_t master[static SB_KEY_BYTES])
@@ -138,14 +148,14 @@ enum sb_status sb_anchor_explain(enum sb_standing standing, const struct sb_coun
     case SB_STANDING_BEHIND:
         return sb_fail(error, SB_ROLLBACK,
                        "%s is at version %" PRIu64 ", but its counter %s is behind, at version "
-                       "%" PRIu64 ": the counter was replaced; if you trust this copy, re-anchor "
-                       "it with sb-ctl counter set",
+                       "%" PRIu64 ": it is an old counter, or was put back; if there is no newer "
+                       "one and you trust this copy, re-anchor it with sb-ctl counter set",
                        volume, record->version, counter, version);
     case SB_STANDING_FOREIGN:
         return sb_fail(error, SB_ROLLBACK,
                        "%s is at version %" PRIu64 ", but the counter %s belongs to volume %s, at "
-                       "version %" PRIu64 "; if you trust this copy, bind it to a counter of its "
-                       "own with sb-ctl counter set",
+                       "version %" PRIu64 "; check that this is the right disk, and the right "
+                       "counter",
                        volume, record->version, counter,
                        sb_uuid_text(owner, value->bytes + AT_UUID),
                        sb_get_le64(value->bytes + AT_VERSION));

@@ -21,6 +21,9 @@ bool sb_anchor_is_authentic(const struct sb_counter_value *value,
 bool sb_anchor_names(const struct sb_counter_value *value, const struct sb_record *record,
                      const uint8_t master[static SB_KEY_BYTES]);
 
+/* With no key: whether the value seems to name the record or its base, or to be retired by then. */
+bool sb_anchor_claims(const struct sb_counter_value *value, const struct sb_record *record);
+
 enum sb_standing sb_anchor_judge(const struct sb_counter_value *value,
                                  const struct sb_record *record,
                                  const uint8_t master[static SB_KEY_BYTES]);

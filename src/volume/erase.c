@@ -1,9 +1,9 @@
 /* Destroying a closed volume's key slots, and bringing them back from a backup. */
 #include "base/log.h"
-#include "volume/anchor.h"
 #include "volume/header_codec.h"
 #include "volume/life.h"
 #include "volume/recover.h"
+#include "volume/release.h"
 #include "volume/state.h"
 
 enum sb_status sb_volume_restore_header(struct sb_store *store, struct sb_keyring *backup,
@@ -52,51 +52,22 @@ static enum sb_status wipe_slots(struct sb_store *store, const struct sb_keyring
     return sb_header_write(store, &erased, error);
 }
 
-static enum sb_status release(struct sb_counter *counter, const struct sb_record *newest,
-                              bool *freed, struct sb_error *error)
-{
-    struct sb_counter_value value;
-    if (counter->absent)
-        return SB_OK;
-    SB_TRY(counter->ops->read(counter, &value, error));
-    uint64_t version = sb_anchor_version(&value, newest->uuid);
-    if (version == 0 || version > newest->version)
-        return sb_fail(error, SB_ROLLBACK, "%s serves another %s", counter->address,
-                       version ? "copy of this volume" : "volume, or none");
-    SB_TRY(counter->ops->release(counter, error));
-    *freed = true;
-    return SB_OK;
-}
-
 static enum sb_status free_counter(struct sb_store *store, const struct sb_keyring *keyring,
-                                   const struct sb_open_options *options, bool *freed,
-                                   struct sb_error *error)
+                                   const struct sb_open_options *options, struct sb_record *newest,
+                                   bool *freed, struct sb_error *error)
 {
-    struct sb_survey survey;
-    SB_TRY(sb_recover_survey(&survey, store, keyring ? keyring->master : NULL, error));
-    struct sb_record *newest = &survey.found[0].record;
-    struct sb_binding binding = {.spec = options->counter ? options->counter : newest->counter};
+    if (!keyring)
+        return sb_release_without_key(newest, options->counter, NULL, options->open_counter, freed,
+                                      error);
 
-    struct sb_volume *volume = NULL;
-    struct sb_counter *counter = NULL;
-    enum sb_status status;
-    if (keyring) {
-        SB_TRY(sb_volume_new(&volume, store, keyring, options, error));
-        status = sb_volume_open_counter(volume, &counter, newest, &binding, SB_COUNTER_WRITE,
-                                        options, error);
-    } else if (strncmp(binding.spec, "file:", 5) == 0 || strcmp(binding.spec, "none") == 0) {
-        /* The address is not authenticated, so it may name nothing but this volume's own file. */
-        struct sb_counter_request request = {binding.spec, SB_COUNTER_WRITE, .uuid = newest->uuid};
-        status = (options->open_counter ? options->open_counter : sb_counter_open)(&counter,
-                                                                                   &request, error);
-    } else {
-        return sb_fail(error, SB_DENIED, "%s can be freed only with a key", binding.spec);
-    }
-
-    if (status == SB_OK) {
-        status = release(counter, newest, freed, error);
-        sb_counter_close(counter);
-    }
+    const struct sb_binding binding = {.spec =
+                                           options->counter ? options->counter : newest->counter};
+    struct sb_volume *volume;
+    SB_TRY(sb_volume_new(&volume, store, keyring, options, error));
+    enum sb_status status = sb_volume_open_counter(volume, &volume->counter, newest, &binding,
+                                                   SB_COUNTER_FREE, options, error);
+    if (status == SB_OK)
+        status = sb_release_counter(volume->counter, newest, freed, error);
     sb_volume_free(volume);
     return status;
 }
@@ -107,9 +78,24 @@ enum sb_status sb_volume_erase(struct sb_store *store, const struct sb_keyring *
 {
     *freed = false;
     SB_TRY(wipe_slots(store, keyring, error));
-    struct sb_error why;
-    if (free_counter(store, keyring, options, freed, &why) != SB_OK)
-        sb_log(SB_LOG_WARNING, "%s is erased, but its counter was not freed: %s", store->name,
-               why.message);
+    if (sb_counter_is_none(options->counter))
+        return SB_OK;
+
+    struct sb_survey survey;
+    enum sb_status status =
+        sb_recover_survey(&survey, store, keyring ? keyring->master : NULL, error);
+    bool final = status == SB_INTEGRITY; /* Nothing is left to say where the counter is. */
+    if (status == SB_OK) {
+        status = free_counter(store, keyring, options, &survey.found[0].record, freed, error);
+        if (status == SB_OK)
+            return SB_OK;
+        final = sb_release_was_declined(status);
+        sb_release_advise(&survey.found[0].record, error);
+    }
+    sb_fail(error, status, "%s is erased, but its counter was not freed: %s", store->name,
+            error->message);
+    if (!final)
+        return status;
+    sb_log(SB_LOG_WARNING, "%s", error->message);
     return SB_OK;
 }

@@ -1,9 +1,12 @@
 /* Making a volume. */
 #include <inttypes.h>
 
+#include "base/log.h"
 #include "volume/anchor.h"
 #include "volume/header_codec.h"
 #include "volume/life.h"
+#include "volume/recover.h"
+#include "volume/release.h"
 #include "volume/state.h"
 #include "volume/strategy.h"
 
@@ -104,35 +107,114 @@ static enum sb_status put_without_magic(struct sb_store *store, struct sb_header
     return sb_header_put(store, &block, copy, error);
 }
 
-static enum sb_status clear_front(struct sb_volume *volume, struct sb_error *error)
+/* What the store held before, as far as its counter is concerned. */
+struct predecessor {
+    enum {
+        NOTHING, /* or an erased volume, whose counter the erase has dealt with */
+        VOLUME,
+        UNFINISHED, /* a format that was killed, whose header never got its magic */
+    } kind;
+    struct sb_record newest;
+};
+
+static bool has_keys(const struct sb_header *header)
 {
-    struct sb_store *store = volume->store;
+    bool used = false;
+    for (unsigned i = 0; i < SB_KEY_SLOTS; i++)
+        used |= header->slots[i].used;
+    return used;
+}
+
+static void find_predecessor(struct predecessor *old, struct sb_store *store)
+{
+    struct sb_survey survey;
+    struct sb_error ignored;
+    old->kind = NOTHING;
+    if (sb_recover_survey(&survey, store, NULL, &ignored) != SB_OK)
+        return;
+    old->newest = survey.found[0].record;
+
+    struct sb_header_block copies[SB_HEADER_COPIES];
+    bool magic = false;
+    bool named = false;
+    for (unsigned copy = 0; copy < SB_HEADER_COPIES; copy++) {
+        magic |= sb_header_fetch(&copies[copy], store, copy) != 0 ||
+                 !sb_is_zero(copies[copy].bytes, SB_HEADER_MAGIC_BYTES);
+        named |=
+            memmem(&copies[copy], sizeof(copies[copy]), old->newest.uuid, SB_UUID_BYTES) != NULL;
+    }
+    struct sb_header header;
+    if (named && !magic)
+        old->kind = UNFINISHED;
+    else if (sb_header_newest(&header, copies, SB_HEADER_COPIES, "", &ignored) != SB_OK ||
+             has_keys(&header))
+        old->kind = VOLUME;
+}
+
+static void free_old_counter(const struct sb_volume *volume, const struct sb_record *old,
+                             const struct sb_format_options *options)
+{
+    const char *spec = options->counter.spec;
+    bool named = spec && strcmp(spec, old->counter) == 0;
+    struct sb_error why;
+    enum sb_status status =
+        sb_release_without_key(old, named ? spec : NULL, options->counter.device_key,
+                               options->open_counter, &(bool){false}, &why);
+    bool taken_over =
+        status == SB_BUSY && volume->counter && strcmp(volume->counter->address, old->counter) == 0;
+    if (status == SB_OK || taken_over)
+        return;
+    sb_release_advise(old, &why);
+    sb_log(SB_LOG_WARNING, "the counter of the volume that was in %s was not freed: %s",
+           volume->store->name, why.message);
+}
+
+static enum sb_status unpublish(struct sb_store *store, struct sb_error *error)
+{
     for (unsigned copy = 0; copy < SB_HEADER_COPIES; copy++) {
         struct sb_header_block block;
         if (sb_header_fetch(&block, store, copy) != 0 || sb_header_recognise(&block))
             SB_TRY(put_without_magic(store, block, copy, error));
     }
+    return SB_OK;
+}
+
+/* Leaves the new header without its magic, which marks what follows as an unfinished format. */
+static enum sb_status clear_front(struct sb_volume *volume, struct sb_error *error)
+{
+    struct sb_store *store = volume->store;
 
     /* Written, not left sparse: commit records must never need space that is not there. */
     uint8_t *zeros = volume->workshop.committer->buffer;
     size_t step = (size_t)volume->layout.leaf_flakes * SB_FLAKE_BYTES;
     memset(zeros, 0, step);
     int rc = 0;
+    /* The records go first: with no header beside them, they would pass for a damaged volume. */
+    for (unsigned i = 0; i < SB_RECORD_PLACES * SB_RECORD_COPIES && rc == 0; i++)
+        rc = sb_store_write(store, zeros, SB_BLOCK_BYTES,
+                            sb_record_offset(i / SB_RECORD_COPIES, i % SB_RECORD_COPIES));
     for (uint64_t offset = 0; offset < SB_FRONT_BYTES && rc == 0; offset += step)
         rc = sb_store_write(store, zeros, step, offset);
     if (rc == 0)
         rc = store->ops->barrier(store);
-    return rc ? sb_fail_errno(error, rc, "cannot write to %s", store->name) : SB_OK;
+    if (rc)
+        return sb_fail_errno(error, rc, "cannot write to %s", store->name);
+
+    for (unsigned copy = 0; copy < SB_HEADER_COPIES; copy++)
+        SB_TRY(put_without_magic(store, volume->secrets->keyring.block, copy, error));
+    return SB_OK;
 }
 
 static enum sb_status publish(struct sb_volume *volume, bool *published, struct sb_error *error)
 {
     const struct sb_header_block *block = &volume->secrets->keyring.block;
-    for (unsigned copy = 0; copy < SB_HEADER_COPIES; copy++)
-        SB_TRY(put_without_magic(volume->store, *block, copy, error));
     *published = true; /* perhaps, even if the next write fails */
     for (unsigned copy = 0; copy < SB_HEADER_COPIES; copy++)
         SB_TRY(sb_header_put(volume->store, block, copy, error));
+    for (unsigned copy = 0; copy < SB_HEADER_COPIES; copy++)
+        if (!sb_header_reads_back(volume->store, block, copy))
+            return sb_fail(error, SB_IO, "the new header of %s does not read back; check the disk",
+                           volume->store->name);
     return SB_OK;
 }
 
@@ -152,7 +234,10 @@ static enum sb_status fill_and_commit(struct sb_volume *volume,
     return sb_overwrite_old_records(volume, error);
 }
 
-/* Whatever may be refused comes before the first write. */
+/*
+ * Whatever may be refused comes before the first write. An old volume's counter goes after its
+ * header and before its records, so that after a kill the next format can still find it.
+ */
 static enum sb_status make(struct sb_volume *volume, struct sb_record *record,
                            const struct sb_format_options *options,
                            const struct sb_open_options *open, bool *published,
@@ -162,6 +247,11 @@ static enum sb_status make(struct sb_volume *volume, struct sb_record *record,
     memcpy(record->uuid, volume->secrets->keyring.header.uuid, SB_UUID_BYTES);
     for (unsigned i = 0; i < record->regions; i++)
         sb_region_new_key(volume, record, i);
+
+    struct predecessor old;
+    find_predecessor(&old, store);
+    if (old.kind == UNFINISHED) /* It may hold the very file or slot that is asked for again. */
+        free_old_counter(volume, &old.newest, options);
     SB_TRY(sb_volume_open_counter(volume, &volume->counter, record, &options->counter,
                                   SB_COUNTER_CREATE, open, error));
     if (!volume->counter->absent)
@@ -175,6 +265,9 @@ static enum sb_status make(struct sb_volume *volume, struct sb_record *record,
         return sb_fail_errno(error, rc, "cannot make %s %" PRIu64 " bytes long", store->name,
                              needed);
 
+    SB_TRY(unpublish(store, error));
+    if (old.kind == VOLUME)
+        free_old_counter(volume, &old.newest, options);
     SB_TRY(clear_front(volume, error));
     SB_TRY(fill_and_commit(volume, options, error));
     sb_commit_mark_closed(volume);
@@ -218,7 +311,7 @@ enum sb_status sb_volume_format(struct sb_store *store, const struct sb_format_o
     status = make(volume, &record, options, &open, &published, error);
     if (status == SB_OK && made)
         sb_volume_describe(volume, made);
-    if (status != SB_OK && !published)
+    if (status != SB_OK && (!published || unpublish(store, &(struct sb_error){0}) == SB_OK))
         abandon_counter(volume);
     sb_volume_free(volume);
     return status;

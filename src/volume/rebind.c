@@ -1,6 +1,7 @@
 /* Looking at a volume's counter, and moving the volume to another. */
 #include <stdio.h>
 
+#include "base/clock.h"
 #include "base/log.h"
 #include "volume/anchor.h"
 #include "volume/life.h"
@@ -57,6 +58,12 @@ enum sb_status sb_volume_show_counter(struct sb_store *store, const struct sb_ke
                    store->name);
 }
 
+enum {
+    OLD_COUNTER_LOOKS = 3,
+    OLD_HARDWARE_PATIENCE_MS = 3000,
+    OLD_HARDWARE_PAUSE_MS = 250,
+};
+
 struct rebinding {
     struct sb_volume *volume;
     struct sb_open_options options;
@@ -64,18 +71,40 @@ struct rebinding {
     bool keep_old;
     struct sb_survey survey;
     struct sb_verdict old; /* what the old counter said */
+    bool old_is_spent;
 };
 
 /* The old counter is closed again, since the new one may be the very same. */
+static enum sb_status look_at_old(struct rebinding *job, struct sb_error *error)
+{
+    struct sb_counter *old;
+    enum sb_status status = sb_recover_consult(job->volume, &job->survey, &job->options,
+                                               SB_COUNTER_READ, &old, &job->old, error);
+    job->old_is_spent = old && old->writes_left == 0;
+    sb_counter_close(old);
+    return status;
+}
+
+/* To go on without the old counter's word may bless an old copy, so one failure is not enough. */
+static enum sb_status consult_old(struct rebinding *job, struct sb_error *error)
+{
+    const bool waits = sb_counter_is_hardware(job->survey.found[0].record.counter);
+    const uint64_t deadline = sb_now_ms() + OLD_HARDWARE_PATIENCE_MS;
+    for (unsigned look = 1;; look++) {
+        SB_TRY(look_at_old(job, error));
+        if (job->old.standing != SB_STANDING_UNREACHABLE ||
+            (waits ? look > 1 && sb_now_ms() >= deadline : look == OLD_COUNTER_LOOKS))
+            return SB_OK;
+        if (waits)
+            sb_sleep_ms(OLD_HARDWARE_PAUSE_MS);
+    }
+}
+
 static enum sb_status recover(struct rebinding *job, struct sb_error *error)
 {
     struct sb_volume *volume = job->volume;
-    struct sb_counter *old;
     SB_TRY(sb_recover_begin(volume, &job->survey, error));
-    enum sb_status status = sb_recover_consult(volume, &job->survey, &job->options, SB_COUNTER_READ,
-                                               &old, &job->old, error);
-    sb_counter_close(old);
-    SB_TRY(status);
+    SB_TRY(consult_old(job, error));
     if (sb_standing_is_rollback(job->old.standing) && !job->binding->force)
         return sb_recover_refuse(&job->survey, &job->old, volume->store->name, error);
     return sb_recover_choose(volume, &job->survey, &job->old, job->binding->force, error);
@@ -173,6 +202,40 @@ static enum sb_status read_counter_of(struct rebinding *job, struct sb_record *r
     return status;
 }
 
+/* Whether the record's counter is the one that answered at the start. */
+static bool was_consulted(const struct rebinding *job, const struct sb_record *record)
+{
+    return same_address(record, &job->survey.found[0].record) &&
+           job->old.standing != SB_STANDING_UNREACHABLE;
+}
+
+/* Does as the next open will: reads the record from the store, and asks the counter that it names.
+ */
+static enum sb_status check_new(struct rebinding *job, struct sb_error *error)
+{
+    struct sb_volume *volume = job->volume;
+    struct sb_survey survey;
+    SB_TRY(sb_recover_sync_store(volume->store, error));
+    SB_TRY(sb_recover_survey(&survey, volume->store, sb_master(volume), error));
+    struct sb_record *newest = &survey.found[0].record;
+    if (!sb_equal(newest->hash, volume->commit.last.hash, SB_HASH_BYTES))
+        return sb_fail(error, SB_IO, "the new commit record of %s does not read back",
+                       volume->store->name);
+    if (volume->counter->absent)
+        return SB_OK;
+
+    /* A second connection to a chip may be refused while this one lasts. */
+    struct sb_counter_value found;
+    if (sb_counter_is_hardware(newest->counter))
+        SB_TRY(volume->counter->ops->read(volume->counter, &found, error));
+    else
+        SB_TRY(read_counter_of(job, newest, &found, error));
+    if (!sb_anchor_names(&found, newest, sb_master(volume)))
+        return sb_fail(error, SB_UNREACHABLE, "the counter %s does not hold what was written to it",
+                       newest->counter);
+    return SB_OK;
+}
+
 static enum sb_status retire_counter_of(struct rebinding *job, struct sb_record *record,
                                         struct sb_error *error)
 {
@@ -184,8 +247,8 @@ static enum sb_status retire_counter_of(struct rebinding *job, struct sb_record 
     enum sb_standing standing = sb_anchor_judge(&found, record, master);
     if (!sb_anchor_is_authentic(&found, master) || standing == SB_STANDING_RETIRED)
         return SB_OK;
-    /* Since a run that was cut short, another copy may have gone on under the old counter. */
-    bool consulted = same_address(record, &job->survey.found[0].record);
+    /* Unless it was asked just now, another copy may have gone on under the old counter. */
+    bool consulted = was_consulted(job, record);
     if (!consulted && sb_standing_is_rollback(standing) && !job->binding->force)
         return sb_anchor_explain(standing, &found, record, job->volume->store->name,
                                  record->counter, error);
@@ -231,17 +294,22 @@ static enum sb_status rebind(struct rebinding *job, struct sb_error *error)
     SB_LOCKED(&volume->lock);
     if (!is_bound_already(job))
         SB_TRY(ask_for_repeat(sb_commit_and_bump(volume, error), error));
+    SB_TRY(ask_for_repeat(check_new(job, error), error));
     enum sb_status status = job->keep_old ? SB_OK : retire_old(job, error);
     if (status == SB_OK)
         return ask_for_repeat(sb_overwrite_old_records(volume, error), error);
     if (status == SB_ROLLBACK)
         return status;
 
-    /* A counter that can no longer be written is often the very reason for the move. */
-    sb_log(SB_LOG_WARNING,
-           "%s answers to its new counter, but the old one was not retired, and may accept a copy "
-           "from before now: %s",
-           volume->store->name, error->message);
+    sb_fail(error, status,
+            "%s answers to its new counter, but the old one was not retired, and may accept a copy "
+            "from before now: %s",
+            volume->store->name, error->message);
+    /* One that is out of reach, or can never be written again, is often the reason for the move. */
+    const struct sb_record *before = &job->survey.found[0].record;
+    if (was_consulted(job, before) && !same_address(before, &volume->record) && !job->old_is_spent)
+        return ask_for_repeat(status, error);
+    sb_log(SB_LOG_WARNING, "%s", error->message);
     return SB_OK;
 }
 

@@ -172,8 +172,9 @@ static void counter_is_another_volumes(void **state)
     fixture_free(&other);
     sim_set_counter(victim.sim, SIM_COUNTER, &theirs);
 
-    expect_standing(SB_STANDING_FOREIGN, SB_ROLLBACK, "counter set");
-    expect_firm_refusal(SB_ROLLBACK, "counter set");
+    expect_standing(SB_STANDING_FOREIGN, SB_ROLLBACK, "the right disk");
+    expect_firm_refusal(SB_ROLLBACK, "the right disk");
+    assert_null(strstr(victim.error.message, "counter set"));
     assert_int_equal(try_set(SIM_COUNTER, 0), SB_BUSY);
     set(OTHER_COUNTER, 0);
     expect_opens_with(OLD);
@@ -331,6 +332,56 @@ static void set_with_keep_old_refuses_the_same_counter(void **state)
     expect_opens_with(OLD);
 }
 
+static void set_is_not_fooled_by_a_few_failed_reads(void **state)
+{
+    (void)state;
+    restore_a_backup();
+    sim_fail(victim.sim, SIM_COUNTER_READ, (struct sim_fault){.times = 2});
+    assert_fails(try_set(OTHER_COUNTER, 0), SB_ROLLBACK, &victim.error, "is ahead");
+    assert_string_equal(show().address, SIM_COUNTER);
+}
+
+static void set_does_not_retire_a_counter_that_comes_back_ahead(void **state)
+{
+    (void)state;
+    restore_a_backup();
+    struct sb_counter_value before;
+    struct sb_counter_value after;
+    sim_get_counter(victim.sim, SIM_COUNTER, &before);
+    sim_fail(victim.sim, SIM_COUNTER_READ, (struct sim_fault){.times = 3});
+    assert_fails(try_set(OTHER_COUNTER, 0), SB_ROLLBACK, &victim.error, "is ahead");
+    sim_get_counter(victim.sim, SIM_COUNTER, &after);
+    assert_memory_equal(&before, &after, sizeof(after));
+}
+
+/* Whichever call fails, success means that the volume opens and that an old copy does not. */
+static void set_succeeds_only_when_it_is_done(void **state)
+{
+    (void)state;
+    struct sim *start = snapshot();
+    for (uint64_t after = 0; after < 6; after++) {
+        sim_restore_store(victim.sim, start);
+        sim_restore_counters(victim.sim, start);
+        sim_fail(victim.sim, SIM_BUMP, (struct sim_fault){.after = after, .times = SIM_FOREVER});
+        enum sb_status status = try_set(OTHER_COUNTER, 0);
+        sim_heal(victim.sim);
+        expect_opens_with(OLD);
+        sim_restore_store(victim.sim, start);
+        if (status == SB_OK)
+            expect_refusal(SB_ROLLBACK, "retired");
+    }
+}
+
+static void set_keeps_the_old_counter_until_the_new_one_reads_back(void **state)
+{
+    (void)state;
+    struct sim *start = snapshot();
+    sim_fail(victim.sim, SIM_COUNTER_READ, (struct sim_fault){.after = 2, .times = 1});
+    assert_fails(try_set(OTHER_COUNTER, 0), SB_UNREACHABLE, &victim.error, OTHER_COUNTER);
+    sim_restore_store(victim.sim, start);
+    expect_opens_with(OLD);
+}
+
 static const enum sim_op set_calls[] = {SIM_WRITE, SIM_BARRIER, SIM_BUMP};
 static const size_t call_kinds = SB_COUNT_OF(set_calls);
 
@@ -437,6 +488,10 @@ int main(int argc, char **argv)
         victim_test(set_with_keep_old_makes_a_copy_independent),
         victim_test(set_moves_a_volume_to_another_machine_and_back),
         victim_test(set_with_keep_old_refuses_the_same_counter),
+        victim_test(set_is_not_fooled_by_a_few_failed_reads),
+        victim_test(set_does_not_retire_a_counter_that_comes_back_ahead),
+        victim_test(set_succeeds_only_when_it_is_done),
+        victim_test(set_keeps_the_old_counter_until_the_new_one_reads_back),
         victim_test(set_can_be_cut_and_run_again),
         victim_test(set_retires_the_old_counter_after_two_cuts),
         victim_test(set_with_keep_old_can_be_cut_and_run_again),

@@ -189,6 +189,29 @@ static void erase_frees_the_slot(void **state)
     assert_true(freed && sb_is_zero(block, sizeof(block)));
 }
 
+static void a_format_frees_the_slot_of_the_volume_that_it_replaces(void **state)
+{
+    (void)state;
+    assert_succeeds(sb_volume_format(sim_store(victim.sim), &victim.format, NULL, &victim.error),
+                    &victim.error);
+    uint8_t block[RPMB_SIM_BLOCK_BYTES];
+    rpmb_sim_peek(0, block);
+    assert_true(sb_is_zero(block, sizeof(block)));
+}
+
+/* A format that is killed after its first bump leaves all but the magic of the headers. */
+static void a_killed_format_can_ask_for_its_slot_again(void **state)
+{
+    (void)state;
+    struct sb_store *store = sim_store(victim.sim);
+    struct sb_header_block block = victim.keyring->block;
+    memset(block.bytes, 0, 8);
+    for (unsigned copy = 0; copy < SB_HEADER_COPIES; copy++)
+        assert_int_equal(sb_store_write(store, &block, sizeof(block), sb_header_offset(copy)), 0);
+    victim.format.counter.spec = host_text("%s,slot=0", rpmb_spec());
+    assert_succeeds(sb_volume_format(store, &victim.format, NULL, &victim.error), &victim.error);
+}
+
 static sem_t answers;
 
 struct queued {
@@ -245,6 +268,8 @@ int main(void)
         TEST(a_spent_device_still_shows_a_rollback),
         TEST(set_finds_its_own_slot_and_can_move_to_another),
         TEST(erase_frees_the_slot),
+        TEST(a_format_frees_the_slot_of_the_volume_that_it_replaces),
+        TEST(a_killed_format_can_ask_for_its_slot_again),
         TEST(queued_writes_share_a_bump),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

@@ -330,5 +330,5 @@ def test_a_tpm_works_under_the_filter_and_erase_frees_its_index(box):
 
     erase = ["sb-ctl", "erase", "--force"]
     assert "freed its counter" in box.run(*erase, "a", input=PASSPHRASE.decode()).stdout
-    assert "freed" not in box.run(*erase, "b").stdout
+    assert "freed its counter" in box.run(*erase, "b").stdout
     assert other.report("dump")["key_slots"] == []

@@ -1,28 +1,21 @@
-#include <string.h>
-
 #include "cmd/ctl/verbs.h"
 #include "cmd/describe.h"
 #include "cmd/program.h"
 #include "cmd/prompt.h"
 #include "volume/admin.h"
 
-static bool is_hardware(const char *counter)
-{
-    return strncmp(counter, "rpmb:", 5) == 0 || strncmp(counter, "tpm:", 4) == 0;
-}
-
-/* An RPMB slot or a TPM index answers only to secrets that the master key protects. */
+/* An RPMB slot, or a TPM's lone index, answers only to secrets that the master key protects. */
 static bool freeing_needs_key(const struct target *target)
 {
     if (given(target->arguments, OPT_COUNTER))
-        return is_hardware(target->arguments->text[OPT_COUNTER]);
+        return sb_counter_is_hardware(target->arguments->text[OPT_COUNTER]);
 
     struct sb_record_dump dumps[SB_RECORD_PLACES][SB_RECORD_COPIES];
     struct sb_error ignored;
     if (sb_volume_dump_records(target->store, dumps, &ignored) != SB_OK)
         return false;
     const struct sb_record_dump *newest = newest_record(dumps);
-    return newest && is_hardware(newest->summary.counter);
+    return newest && sb_counter_is_hardware(newest->summary.counter);
 }
 
 enum sb_status run_erase(struct target *target, struct sb_error *error)
