@@ -24,11 +24,19 @@ mmc rpmb write-key $rpmb rpmb.key
 refused 8 'another key' format --counter rpmb:$rpmb --counter-key other.key "${small[@]}"
 refused 8 'not an RPMB' format --counter rpmb:$disk --counter-key rpmb.key "${small[@]}"
 
-noise 256 foreign
-mmc rpmb write-block $rpmb 0 foreign rpmb.key
-format --counter rpmb:$rpmb --counter-key rpmb.key --size 64M big.sb 2>&1 | grep -e '--bump flush'
+format --counter rpmb:$rpmb,slot=1 --counter-key rpmb.key --size 64M big.sb 2>&1 | grep -e '--bump flush'
 refused 5 'belongs to volume' format --counter rpmb:$rpmb,slot=1 --counter-key rpmb.key $disk
 format --counter rpmb:$rpmb --counter-key rpmb.key $disk
+
+noise 256 foreign
+mmc rpmb write-block $rpmb 2 foreign rpmb.key
+refused 5 "another program's data" format --counter rpmb:$rpmb --counter-key rpmb.key "${small[@]}"
+chip=(--counter "rpmb:$rpmb" --counter-key rpmb.key)
+format "${chip[@]}" --counter rpmb:$rpmb,slot=3 "${small[@]}"
+sb-ctl erase --force small.sb </dev/null 2>&1 | grep 'counter free'
+uuid=$(sb-ctl counter list "${chip[@]}" | awk '/slot=3$/ { print $1 }')
+sb-ctl counter free --force "${chip[@]}" "$uuid"
+(($(sb-ctl counter list "${chip[@]}" | wc -l) == 2)) || fail "a freed slot is still listed"
 cp big.sb old.sb
 
 modprobe -a nbd f2fs
@@ -63,5 +71,5 @@ refused 2 write-protected serve $disk /dev/nbd1
 serve --read-only $disk /dev/nbd1
 cmp -n 131072 data /dev/nbd1
 
-mmc rpmb read-block $rpmb 0 1 slot0 rpmb.key
-cmp foreign slot0
+mmc rpmb read-block $rpmb 2 1 slot2 rpmb.key
+cmp foreign slot2

@@ -17,6 +17,10 @@ struct verb {
 
 #define OPTIONS(...) ((const struct option_use[]){__VA_ARGS__, USE(OPT_END)})
 #define OPEN_OPTIONS KEY_OPTIONS, USE(OPT_KEY_SLOT), USE(OPT_COUNTER)
+#define PLACE_OPTIONS                                                                              \
+    {OPT_COUNTER, "tpm:[TCTI], rpmb:DEVICE[,slot=N] or file:PATH;\n"                               \
+                  "by default, the state directory"},                                              \
+        USE(OPT_COUNTER_KEY)
 #define NEW_KEY_OPTIONS                                                                            \
     USE(OPT_NEW_KEY_FILE), USE(OPT_NEW_KEYFILE_OFFSET), USE(OPT_NEW_KEYFILE_SIZE), COST_OPTIONS
 
@@ -57,6 +61,10 @@ static const struct verb verbs[] = {
              USE(OPT_COUNTER_KEY), USE(OPT_TAKE_SLOT), USE(OPT_KEEP_OLD),
              {OPT_FORCE, "accept a rollback, or overwrite a counter file"}, KEY_OPTIONS,
              USE(OPT_KEY_SLOT))},
+    {"counter list", "", "List the counters in a TPM, an RPMB or a directory", run_counter_list,
+     OPTIONS(PLACE_OPTIONS, USE(OPT_JSON))},
+    {"counter free", "UUID", "Free the counter of a volume that is gone", run_counter_free,
+     OPTIONS(PLACE_OPTIONS, {OPT_FORCE, "do not ask first"})},
     {"grow", "--size SIZE BACKING", "Enlarge a closed volume", run_grow,
      OPTIONS(USE(OPT_SIZE), OPEN_OPTIONS)},
     {"cipher list", "", "List the ciphers, with their speed and traits", run_cipher_list,
