@@ -2,6 +2,7 @@
 
 #include <assert.h>
 #include <errno.h>
+#include <string.h>
 
 #include "base/bytes.h"
 #include "base/util.h"
@@ -27,6 +28,18 @@ static bool is_change(const struct sb_command *command)
 {
     return command->type == NBD_CMD_WRITE || command->type == NBD_CMD_TRIM ||
            command->type == NBD_CMD_WRITE_ZEROES;
+}
+
+/* Only written data takes up room in a volume, so these zeros are written like any other. */
+static bool allocates_zeros(const struct sb_command *command)
+{
+    return command->type == NBD_CMD_WRITE_ZEROES && (command->flags & NBD_CMD_FLAG_NO_HOLE);
+}
+
+bool sb_command_moves_data(const struct sb_command *command)
+{
+    return command->type == NBD_CMD_READ || command->type == NBD_CMD_WRITE ||
+           allocates_zeros(command);
 }
 
 static bool is_well_formed(const struct sb_command *command, const struct sb_terms *terms)
@@ -61,6 +74,8 @@ uint32_t sb_command_check(const struct sb_command *command, const struct sb_term
         return is_change(command) && command->type != NBD_CMD_TRIM ? NBD_ENOSPC : NBD_EINVAL;
     if (command->type == NBD_CMD_READ && command->length > SB_NBD_MAX_PAYLOAD)
         return terms->structured ? NBD_EOVERFLOW : NBD_EINVAL;
+    if (allocates_zeros(command) && (command->flags & NBD_CMD_FLAG_FAST_ZERO))
+        return NBD_ENOTSUP;
     return 0;
 }
 
@@ -143,7 +158,11 @@ uint32_t sb_command_run(const struct sb_command *command, const struct sb_export
         return sb_wire_error(list_extents(command, export, buffer, produced));
     default:
         assert(is_change(command));
-        return sb_wire_error(ops->zero(export, command->length, command->offset));
+        if (!allocates_zeros(command))
+            return sb_wire_error(ops->zero(export, command->length, command->offset));
+        assert(command->length <= capacity);
+        memset(buffer, 0, command->length);
+        return sb_wire_error(ops->write(export, buffer, command->length, command->offset));
     }
 }
 

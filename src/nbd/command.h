@@ -28,6 +28,9 @@ bool sb_command_decode(struct sb_command *command, const uint8_t bytes[static NB
 /* 0, or the protocol's error for a command that must not run. */
 uint32_t sb_command_check(const struct sb_command *command, const struct sb_terms *terms);
 
+/* Whether every byte of its range passes through a buffer. */
+bool sb_command_moves_data(const struct sb_command *command);
+
 /* Whether a command that succeeded still needs a flush before its reply. */
 bool sb_command_needs_flush(const struct sb_command *command, const struct sb_export *export);
 

@@ -105,7 +105,7 @@ int sb_connection_open(struct sb_server *server, int fd, const struct sb_export 
 static void close_slot(struct sb_connection *connection)
 {
     struct sb_server *server = connection->server;
-    assert(connection->pieces == 0 && !connection->in_line && !connection->scheduled);
+    assert(connection->pieces == 0 && !connection->scheduled);
 
     /* The socket may have other descriptors, so closing this one would do neither. */
     watch(connection, EPOLL_CTL_DEL, connection->fd, 0);

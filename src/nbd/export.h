@@ -16,7 +16,8 @@ struct sb_export_ops {
     int (*read)(const struct sb_export *export, void *buffer, size_t length, uint64_t offset);
     int (*write)(const struct sb_export *export, const void *buffer, size_t length,
                  uint64_t offset);
-    /* Serves TRIM and WRITE_ZEROES, and is always faster than writing zeros. */
+    /* Serves TRIM, and WRITE_ZEROES that may leave a hole. It is always faster than writing zeros.
+     */
     int (*zero)(const struct sb_export *export, uint64_t length, uint64_t offset);
     int (*extent)(const struct sb_export *export, uint64_t length, uint64_t offset,
                   uint64_t *extent_length, bool *is_data);

@@ -121,26 +121,32 @@ static enum outcome take_header(struct sb_connection *connection)
 static uint32_t next_piece_length(const struct sb_command *command, uint32_t cut)
 {
     uint32_t left = command->length - cut;
-    if (left <= SB_PIECE_BYTES || (command->type != NBD_CMD_READ && command->type != NBD_CMD_WRITE))
+    if (left <= SB_PIECE_BYTES || !sb_command_moves_data(command))
         return left;
     /* A cut inside a block would make two partial writes of it. */
-    uint64_t excess = command->type == NBD_CMD_WRITE ? (command->offset + cut) % SB_NBD_BLOCK : 0;
+    uint64_t excess = command->type == NBD_CMD_READ ? 0 : (command->offset + cut) % SB_NBD_BLOCK;
     return SB_PIECE_BYTES - (uint32_t)excess;
 }
 
 static enum outcome cut_pieces(struct sb_connection *connection)
 {
     struct sb_input *input = &connection->input;
-    const struct sb_command *command = &input->request->command;
+    struct sb_request *request = input->request;
+    const struct sb_command *command = &request->command;
     unsigned count = 1;
-    if (command->type == NBD_CMD_READ && input->request->in_one_reply)
+    if (command->type == NBD_CMD_READ && request->delivery == SB_KEPT)
         count = (unsigned)sb_div_up(command->length, SB_PIECE_BYTES);
-    if (!sb_pool_admit(connection, count))
-        return NEEDS_ROOM;
+    if (!sb_pool_admits(connection, count)) {
+        /* Two passes need the connection to themselves, as nothing may come inside the reply. */
+        if (connection->pieces > 0 || connection->requests > 1)
+            return NEEDS_ROOM;
+        request->delivery = SB_FIRST_PASS;
+        return ADVANCED;
+    }
 
     for (; count > 0; count--) {
         uint32_t length = next_piece_length(command, input->cut);
-        struct sb_piece *piece = sb_request_cut(input->request, input->cut, length);
+        struct sb_piece *piece = sb_request_cut(request, input->cut, length);
         input->cut += length;
         if (command->type == NBD_CMD_WRITE) {
             input->piece = piece;
@@ -150,6 +156,30 @@ static enum outcome cut_pieces(struct sb_connection *connection)
         }
     }
     return ADVANCED;
+}
+
+static enum outcome finish_request(struct sb_input *input)
+{
+    sb_request_release(input->request);
+    input->request = NULL;
+    return ADVANCED;
+}
+
+/* One piece at a time, which keeps them in order, and the next request waits for the last. */
+static enum outcome read_twice(struct sb_connection *connection)
+{
+    struct sb_input *input = &connection->input;
+    struct sb_request *request = input->request;
+    bool pass_done = input->cut == request->command.length;
+    if (connection->pieces > 0)
+        return NEEDS_ROOM;
+    if (request->error != 0 || (pass_done && request->delivery == SB_SECOND_PASS))
+        return finish_request(input);
+    if (pass_done) {
+        request->delivery = SB_SECOND_PASS;
+        input->cut = 0;
+    }
+    return cut_pieces(connection);
 }
 
 static enum outcome fill_piece(struct sb_connection *connection)
@@ -164,7 +194,6 @@ static enum outcome fill_piece(struct sb_connection *connection)
         return NEEDS_BYTES;
 
     input->piece = NULL;
-    sb_keeper_credit(connection);
     sb_piece_submit(piece);
     return ADVANCED;
 }
@@ -185,11 +214,11 @@ static enum outcome advance(struct sb_connection *connection)
         return take_header(connection);
     if (input->piece)
         return fill_piece(connection);
+    if (input->request->delivery == SB_FIRST_PASS || input->request->delivery == SB_SECOND_PASS)
+        return read_twice(connection);
     if (input->cut < input->request->command.length)
         return cut_pieces(connection);
-    sb_request_release(input->request);
-    input->request = NULL;
-    return ADVANCED;
+    return finish_request(input);
 }
 
 static enum outcome parse(struct sb_connection *connection)
@@ -266,7 +295,6 @@ void sb_input_end(struct sb_connection *connection)
     input->state = SB_INPUT_ENDED;
     if (connection->kernel)
         *connection->kernel_state = input->said_goodbye ? SB_KERNEL_LEFT : SB_KERNEL_DROPPED;
-    sb_pool_leave_line(connection);
     if (input->piece) {
         input->request->holds--;
         sb_pool_give(connection, input->piece);

@@ -4,8 +4,8 @@
  * A request is cut into *pieces* of at most 128 KiB, each with a buffer from the pool. Workers take
  * *turns* at connections: a turn receives, runs one piece, flushes, or sends. At most one
  * worker receives on a connection and one sends, but any number run its pieces. Sockets never
- * block, so a client can hold buffers but not a thread. The *keeper* accepts connections and
- * notices what has stalled.
+ * block, so a client can hold buffers but not a thread, and never the buffers that another needs.
+ * The *keeper* accepts connections and notices what has stalled.
  *
  * One lock guards all of this, and every function here is called with it. A turn lets go of it
  * while it moves bytes or calls the export.
@@ -52,14 +52,26 @@ struct sb_piece {
     struct sb_message message; /* its data is the piece's buffer */
 };
 
+/*
+ * What becomes of a piece's data. A read that goes in one reply must be known to succeed before
+ * its first byte is sent. If the pool cannot hold all of it, it is read twice, a piece at a time.
+ */
+enum sb_delivery {
+    SB_CHUNKED, /* sent at once, if there is any */
+    SB_KEPT,    /* until every piece has succeeded */
+    SB_FIRST_PASS,
+    SB_SECOND_PASS,
+};
+
 struct sb_request {
     struct sb_request *next; /* free, or sharing a flush */
     struct sb_connection *connection;
     struct sb_command command;
     uint32_t error;
-    unsigned holds;          /* unfinished pieces, and one while it is being cut up */
-    bool in_one_reply;       /* so its pieces are kept until all have succeeded */
-    struct sb_messages kept; /* of those pieces, in order */
+    unsigned holds; /* unfinished pieces, and one while it is being cut up */
+    enum sb_delivery delivery;
+    struct sb_messages kept; /* SB_KEPT: the pieces, in order */
+    bool reply_begun;        /* SB_SECOND_PASS: so it is too late for an error */
     struct sb_flush flush;
     struct sb_message message;
 };
@@ -130,11 +142,11 @@ struct sb_connection {
     unsigned requests; /* in use */
     unsigned pieces;   /* in use */
     unsigned turns;    /* under way */
-    unsigned lag;      /* see keeper.c */
+    unsigned lag;      /* rounds for which it has delayed the stop */
 
     uint32_t events; /* that epoll is to report, once */
-    bool scheduled, in_line;
-    TAILQ_ENTRY(sb_connection) schedule_link, line_link;
+    bool scheduled;
+    TAILQ_ENTRY(sb_connection) schedule_link;
 
     struct sb_message answer;
     struct sb_handshake handshake;
@@ -145,9 +157,7 @@ TAILQ_HEAD(sb_connections, sb_connection);
 
 struct sb_pool {
     STAILQ_HEAD(, sb_piece) free;
-    unsigned free_count;
-    unsigned borrowed;          /* pieces beyond their connections' allowances */
-    struct sb_connections line; /* waiting for pieces, longest first */
+    unsigned borrowed; /* pieces beyond their connections' allowances */
     struct sb_piece pieces[SB_PIECES];
 };
 
@@ -175,7 +185,8 @@ struct sb_crew {
 struct sb_keeper {
     pthread_t thread;
     int bell_fd;
-    bool watching; /* it looks again soon, with no bell */
+    bool watching;    /* it looks again soon, with no bell */
+    unsigned dropped; /* clients, for delaying the stop */
     unsigned listeners;
     int listener_fds[SB_MAX_LISTENERS];
 };
@@ -196,14 +207,10 @@ struct sb_server {
 /* pool.c */
 
 void sb_pool_init(struct sb_server *server);
-/* Whether the connection may take `count` pieces now. If not, it is resumed when that may change.
- */
-bool sb_pool_admit(struct sb_connection *connection, unsigned count);
-/* Whether a connection is waiting with no piece at all, so that only others can get it moving. */
-bool sb_pool_starves(const struct sb_pool *pool);
+/* Whether it may take `count` pieces now. A connection that holds none may always take one. */
+bool sb_pool_admits(const struct sb_connection *connection, unsigned count);
 struct sb_piece *sb_pool_take(struct sb_connection *connection);
 void sb_pool_give(struct sb_connection *connection, struct sb_piece *piece);
-void sb_pool_leave_line(struct sb_connection *connection);
 
 /* connection.c */
 
@@ -270,7 +277,5 @@ void *sb_worker_main(void *argument);
 /* keeper.c */
 
 void sb_keeper_ring(struct sb_server *server);
-/* Notes that the client has sent or taken a piece. */
-void sb_keeper_credit(struct sb_connection *connection);
 /* A server's thread, which ends once it is stopping and unconnected. Called without the lock. */
 void *sb_keeper_main(void *argument);

@@ -1,6 +1,6 @@
 /*
  * The thread that never waits for an export. It accepts connections, wakes a worker when the awake
- * ones are stuck in the export, and drops clients that sit on buffers which others need. It counts
+ * ones are stuck in the export, and drops clients that delay the stop. It counts
  * rounds instead of reading deadlines, so time that the process spends stopped is nobody's fault.
  */
 #include <errno.h>
@@ -10,7 +10,6 @@
 #include <unistd.h>
 
 #include "base/clock.h"
-#include "base/log.h"
 #include "base/util.h"
 #include "nbd/internal.h"
 
@@ -18,7 +17,7 @@ enum {
     LOOK_MS = 2,          /* between looks at workers that are busy */
     BLOCKED_NS = 1500000, /* in one call of the export */
     ROUND_MS = 100,
-    MAX_LAG = 20,     /* rounds; each piece that a client sends or takes makes up for one */
+    MAX_LAG = 20,     /* rounds for which a stopping server waits for a client */
     STOP_ROUNDS = 20, /* for which a stopping server takes requests from a client that keeps on */
 };
 
@@ -35,12 +34,6 @@ void sb_keeper_ring(struct sb_server *server)
         server->keeper.watching = true;
         eventfd_write(server->keeper.bell_fd, 1);
     }
-}
-
-void sb_keeper_credit(struct sb_connection *connection)
-{
-    if (connection->lag > 0 && !connection->server->stopping)
-        connection->lag--;
 }
 
 /* Returns whether the export has been in use since the last look. */
@@ -71,15 +64,13 @@ static bool waits_for_client(const struct sb_connection *connection)
             poll(&in, 1, 0) == 0);
 }
 
-static void judge(struct sb_connection *connection)
+static void hasten_stop(struct sb_connection *connection, const struct rounds *rounds)
 {
-    bool in_the_way =
-        connection->server->stopping || (!connection->kernel && connection->pieces > 0 &&
-                                         sb_pool_starves(&connection->server->pool));
-    if (in_the_way && waits_for_client(connection) && ++connection->lag >= MAX_LAG) {
-        sb_log(SB_LOG_WARNING, "dropped a stalled NBD client that %s",
-               connection->server->stopping ? "delayed the stop" : "held up others");
+    if (waits_for_client(connection) && ++connection->lag == MAX_LAG) {
+        connection->server->keeper.dropped++;
         sb_connection_drop(connection);
+    } else if (rounds->since_stop > STOP_ROUNDS) {
+        sb_connection_wind_down(connection);
     }
 }
 
@@ -89,10 +80,8 @@ static void make_round(struct sb_server *server, struct rounds *rounds)
     rounds->accept_failed = false;
     rounds->since_stop += server->stopping;
     for (struct sb_connection *c = server->connections; c < server->connections + SB_SLOTS; c++) {
-        if (c->fd >= 0 && rounds->since_stop > STOP_ROUNDS)
-            sb_connection_wind_down(c);
-        if (c->fd >= 0)
-            judge(c);
+        if (server->stopping && c->fd >= 0)
+            hasten_stop(c, rounds);
     }
     sb_summon(server);
 }
@@ -142,9 +131,7 @@ void *sb_keeper_main(void *argument)
             return NULL;
 
         keeper->watching = look_at_workers(server, &rounds);
-        bool needs_rounds =
-            server->stopping || rounds.accept_failed || !TAILQ_EMPTY(&server->pool.line);
-        int rest = needs_rounds ? ROUND_MS : -1;
+        int rest = server->stopping || rounds.accept_failed ? ROUND_MS : -1;
         wait_and_accept(server, &rounds, keeper->watching ? LOOK_MS : rest);
     }
 }

@@ -39,7 +39,6 @@ static void retire_first(struct sb_connection *connection)
         sb_request_free(SB_CONTAINER_OF(message, struct sb_request, message));
         break;
     case SB_OF_PIECE:
-        sb_keeper_credit(connection);
         sb_pool_give(connection, SB_CONTAINER_OF(message, struct sb_piece, message));
         break;
     }

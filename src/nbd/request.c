@@ -1,4 +1,6 @@
 /* From a request's pieces to its reply, by way of the export and perhaps a flush. */
+#include <sys/socket.h>
+
 #include "base/util.h"
 #include "nbd/internal.h"
 
@@ -29,7 +31,7 @@ struct sb_request *sb_request_new(struct sb_connection *connection,
         .command = *command,
         .error = sb_command_check(command, terms_of(connection)),
         .holds = 1,
-        .in_one_reply = replies_in_one(command, terms_of(connection)),
+        .delivery = replies_in_one(command, terms_of(connection)) ? SB_KEPT : SB_CHUNKED,
         .message.owner = SB_OF_REQUEST,
     };
     STAILQ_INIT(&request->kept);
@@ -54,14 +56,29 @@ struct sb_piece *sb_request_cut(struct sb_request *request, uint32_t start, uint
     piece->command.length = length;
     piece->message.head.length = 0;
     request->holds++;
-    if (request->in_one_reply)
+    if (request->delivery == SB_KEPT)
         STAILQ_INSERT_TAIL(&request->kept, &piece->message, link);
     return piece;
+}
+
+/* Once a reply has promised data, the protocol leaves only one way to report an error. */
+static void end_begun_reply(struct sb_request *request)
+{
+    struct sb_connection *connection = request->connection;
+    if (request->error != 0) {
+        shutdown(connection->fd, SHUT_RDWR);
+        connection->output.broken = connection->input.closing = true;
+    }
+    sb_request_free(request);
 }
 
 static void answer(struct sb_request *request)
 {
     struct sb_connection *connection = request->connection;
+    if (request->reply_begun) {
+        end_begun_reply(request);
+        return;
+    }
     while (request->error != 0 && !STAILQ_EMPTY(&request->kept)) {
         struct sb_message *message = STAILQ_FIRST(&request->kept);
         STAILQ_REMOVE_HEAD(&request->kept, link);
@@ -105,19 +122,32 @@ void sb_piece_submit(struct sb_piece *piece)
     connection->runnable_weight += sb_piece_weight(piece);
 }
 
+/* For a piece whose data goes out by itself. */
+static void send_piece(struct sb_piece *piece)
+{
+    struct sb_request *request = piece->request;
+    if (request->delivery == SB_CHUNKED) {
+        sb_encode_chunk(&piece->message.head, &piece->command);
+    } else if (!request->reply_begun) {
+        sb_encode_reply(&piece->message.head, &request->command,
+                        terms_of(request->connection)->structured, 0, request->command.length);
+        request->reply_begun = true;
+    }
+    STAILQ_INSERT_TAIL(&request->connection->output.queue, &piece->message, link);
+}
+
 static void finish_piece(struct sb_piece *piece, uint32_t error)
 {
     struct sb_request *request = piece->request;
     if (request->error == 0)
         request->error = error;
 
-    if (!request->in_one_reply) {
-        if (request->command.type == NBD_CMD_READ && request->error == 0) {
-            sb_encode_chunk(&piece->message.head, &piece->command);
-            STAILQ_INSERT_TAIL(&request->connection->output.queue, &piece->message, link);
-        } else {
+    if (request->delivery != SB_KEPT) {
+        if (request->command.type == NBD_CMD_READ && request->error == 0 &&
+            request->delivery != SB_FIRST_PASS)
+            send_piece(piece);
+        else
             sb_pool_give(request->connection, piece);
-        }
     }
     sb_request_release(request);
 }

@@ -10,6 +10,7 @@
 #include <sys/socket.h>
 
 #include "base/clock.h"
+#include "base/log.h"
 #include "base/util.h"
 #include "nbd/internal.h"
 
@@ -148,6 +149,9 @@ void sb_server_stop(struct sb_server *server)
         return;
     begin_stop(server);
     pthread_join(server->keeper.thread, NULL);
+    if (server->keeper.dropped > 0)
+        sb_log(SB_LOG_WARNING, "dropped %u stalled NBD client%s that delayed the stop",
+               server->keeper.dropped, server->keeper.dropped == 1 ? "" : "s");
     destroy(server);
 }
 

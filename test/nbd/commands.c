@@ -157,6 +157,32 @@ static void zeroing_makes_holes_that_block_status_shows(void **state)
     nbd_close(nbd);
 }
 
+static void zeros_that_may_not_be_a_hole_are_written(void **state)
+{
+    struct harness *harness = *state;
+    struct ram *disk = &harness->disk;
+    const uint32_t no_hole = LIBNBD_CMD_FLAG_NO_HOLE;
+    const uint32_t length = DISK_BYTES - 2; /* more than a write may carry */
+    struct nbd_handle *nbd = client_connect(harness, "disk", true);
+    memset(disk->bytes, 1, DISK_BYTES);
+
+    assert_int_equal(nbd_zero(nbd, length, 1, no_hole | LIBNBD_CMD_FLAG_FAST_ZERO), -1);
+    assert_int_equal(nbd_get_errno(), ENOTSUP);
+    assert_null(memchr(disk->bytes, 0, DISK_BYTES));
+
+    assert_int_equal(nbd_zero(nbd, length, 1, no_hole | LIBNBD_CMD_FLAG_FUA), 0);
+    assert_int_equal(ram_count(disk, &disk->flushes), 1);
+    assert_int_equal(ram_count(disk, &disk->unaligned_writes), 1);
+    assert_true(sb_is_zero(disk->bytes + 1, length));
+    assert_int_equal(disk->bytes[0] + disk->bytes[DISK_BYTES - 1], 2);
+    assert_null(memchr(disk->written, false, DISK_BYTES / 4096));
+
+    RAM_SET(disk, failure, -ENOSPC);
+    assert_int_equal(nbd_zero(nbd, SB_MIB, 0, no_hole), -1);
+    assert_int_equal(nbd_get_errno(), ENOSPC);
+    nbd_close(nbd);
+}
+
 static void bad_requests_get_errors_and_change_nothing(void **state)
 {
     static const struct {
@@ -329,6 +355,7 @@ int main(void)
         HARNESS_TEST(a_failed_read_sends_an_error_and_none_of_the_bad_data),
         HARNESS_TEST(failures_of_the_export_reach_the_client),
         HARNESS_TEST(zeroing_makes_holes_that_block_status_shows),
+        HARNESS_TEST(zeros_that_may_not_be_a_hole_are_written),
         HARNESS_TEST(bad_requests_get_errors_and_change_nothing),
         HARNESS_TEST(a_read_only_export_refuses_changes),
         HARNESS_TEST(a_stream_out_of_step_ends_only_its_connection),

@@ -1,8 +1,10 @@
 /* Many clients, stalled clients, a stalled store, and stopping in the middle of it all. */
 #include <dirent.h>
+#include <errno.h>
 #include <poll.h>
 #include <sys/socket.h>
 
+#include "base/log.h"
 #include "nbd/harness.h"
 #include "nbd/protocol.h"
 #include "support/random.h"
@@ -196,73 +198,130 @@ static void a_newcomer_is_served_while_every_worker_is_busy(void **state)
         close(busy[i]);
 }
 
-static void a_stalled_client_starves_nobody(void **state)
+/* Clients that ask for `length` again and again and read nothing, once each has a reply waiting. */
+static void deafen(struct harness *harness, int *fds, unsigned count, uint32_t length)
 {
-    struct harness *harness = *state;
-    int deaf = raw_open(harness);
-    send_reads(deaf, 4, 32 * SB_MIB); /* the first takes all that can be borrowed */
-    EVENTUALLY(raw_is_readable(deaf));
-
-    /* Everything but another huge simple read goes ahead, on allowances. */
-    SB_AUTO_CLOSE int kernel = open_as_kernel(harness);
-    SB_AUTO_CLOSE int fd = raw_open(harness);
-    SB_AUTO_FREE uint8_t *data = calloc(1, SB_MIB);
-    send_reads(kernel, 1, SB_MIB);
-    expect_reads(harness, kernel, 1, SB_MIB);
-    raw_expect_service(harness, fd);
-    assert_false(has_hung_up(deaf));
-
-    struct nbd_handle *nbd = client_connect(harness, "disk", true);
-    assert_int_equal(nbd_pread(nbd, data, SB_MIB, 0, 0), 0);
-    assert_int_equal(nbd_pwrite(nbd, data, SB_MIB, 0, 0), 0);
-    nbd_close(nbd);
-
-    send_reads(fd, 1, 32 * SB_MIB);
-    expect_reads(harness, fd, 1, 32 * SB_MIB);
-    assert_in_range(raw_expect_end(deaf), 1, 32 * SB_MIB);
-}
-
-static void clients_may_pause_while_nobody_starves(void **state)
-{
-    struct harness *harness = *state;
-    int paused[10]; /* enough to borrow all that there is */
-    for (unsigned i = 0; i < SB_COUNT_OF(paused); i++) {
-        paused[i] = raw_open(harness);
-        send_reads(paused[i], 64, 128 << 10);
-    }
-    SB_AUTO_CLOSE int fd = raw_open(harness);
-    sb_sleep_ms(2500); /* longer than a client that is in the way gets */
-    raw_expect_service(harness, fd);
-    for (unsigned i = 0; i < SB_COUNT_OF(paused); i++) {
-        assert_false(has_hung_up(paused[i]));
-        close(paused[i]);
+    for (unsigned i = 0; i < count; i++) {
+        fds[i] = raw_open(harness);
+        send_reads(fds[i], 40, length);
+        EVENTUALLY(raw_is_readable(fds[i]));
     }
 }
 
-static void clients_stalled_in_mid_payload_make_way_but_the_kernel_stays(void **state)
+/* Nobody had to be dropped to serve the others, so nobody waited for that. */
+static void close_still_connected(const int *fds, unsigned count)
 {
-    struct harness *harness = *state;
+    for (unsigned i = 0; i < count; i++) {
+        assert_false(has_hung_up(fds[i]));
+        close(fds[i]);
+    }
+}
+
+static void expect_every_kind_of_service(struct harness *harness)
+{
     SB_AUTO_CLOSE int kernel = open_as_kernel(harness);
     send_reads(kernel, 4, SB_MIB);
-    EVENTUALLY(raw_is_readable(kernel));
+    expect_reads(harness, kernel, 4, SB_MIB);
 
-    int stalled[SB_MAX_CONNECTIONS - 1];
+    SB_AUTO_CLOSE int fd = raw_open(harness);
+    send_reads(fd, 3, 256 << 10);
+    expect_reads(harness, fd, 3, 256 << 10);
+    send_reads(fd, 1, 32 * SB_MIB);
+    expect_reads(harness, fd, 1, 32 * SB_MIB);
+
+    const size_t length = SB_MIB + 5;
+    SB_AUTO_FREE uint8_t *data = malloc(length);
+    struct nbd_handle *nbd = client_connect(harness, "disk", true);
+    for (uint32_t flags = 0; flags <= LIBNBD_CMD_FLAG_DF; flags += LIBNBD_CMD_FLAG_DF) {
+        memset(data, 0, length);
+        assert_int_equal(nbd_pread(nbd, data, length, 7, flags), 0);
+        assert_int_equal(memcmp(data, harness->disk.bytes + 7, length), 0);
+    }
+    assert_int_equal(nbd_pwrite(nbd, data, length, 32 * SB_MIB, 0), 0);
+    nbd_close(nbd);
+}
+
+static void clients_that_read_no_replies_delay_nobody(void **state)
+{
+    struct harness *harness = *state;
+    int deaf[SB_MAX_CONNECTIONS - 2];
+    fill(harness->disk.bytes, 32 * SB_MIB, 1);
+    deafen(harness, deaf, 2, 32 * SB_MIB);
+    deafen(harness, deaf + 2, 2, 16 * SB_MIB);
+    deafen(harness, deaf + 4, SB_COUNT_OF(deaf) - 4, 256 << 10);
+    expect_every_kind_of_service(harness);
+
+    expect_reads(harness, deaf[0], 1, 32 * SB_MIB); /* they had only paused */
+    expect_reads(harness, deaf[20], 40, 256 << 10);
+    close_still_connected(deaf, SB_COUNT_OF(deaf));
+}
+
+static void clients_stalled_in_mid_payload_delay_nobody(void **state)
+{
+    struct harness *harness = *state;
+    int stalled[SB_MAX_CONNECTIONS - 2];
+    fill(harness->disk.bytes, 32 * SB_MIB, 2);
     for (unsigned i = 0; i < SB_COUNT_OF(stalled); i++) {
         stalled[i] = raw_open(harness);
         raw_request(stalled[i], NBD_CMD_WRITE, 0, 1, 0, 32 * SB_MIB);
         raw_send(stalled[i], "x", 1);
     }
-    SB_AUTO_CLOSE int fd = raw_open(harness);
-    raw_expect_service(harness, fd);
-
-    send_reads(fd, 1, 32 * SB_MIB);
-    for (unsigned i = 0; i < SB_COUNT_OF(stalled); i++)
-        raw_expect_end(stalled[i]);
-    expect_reads(harness, kernel, 4, SB_MIB);
-    expect_reads(harness, fd, 1, 32 * SB_MIB);
+    expect_every_kind_of_service(harness);
+    close_still_connected(stalled, SB_COUNT_OF(stalled));
 }
 
-static void the_largest_reads_take_turns(void **state)
+static void a_read_in_two_passes_sends_no_bad_data(void **state)
+{
+    struct harness *harness = *state;
+    int fd = raw_open(harness);
+    RAM_SET(&harness->disk, bad_offset, 31 * SB_MIB);
+    RAM_SET(&harness->disk, failure, -EBADMSG);
+    send_reads(fd, 1, 32 * SB_MIB);
+    assert_int_equal(raw_reply(fd, NULL), NBD_EIO);
+    raw_expect_service(harness, fd);
+
+    RAM_SET(&harness->disk, failure, 0);
+    send_reads(fd, 2, 32 * SB_MIB);
+    assert_int_equal(raw_reply(fd, NULL), 0);
+    RAM_SET(&harness->disk, failure, -EBADMSG); /* between the passes */
+    assert_int_equal(raw_expect_end(fd), 31 * SB_MIB);
+}
+
+static void no_reply_comes_inside_a_read_in_two_passes(void **state)
+{
+    struct harness *harness = *state;
+    struct ram *disk = &harness->disk;
+    SB_AUTO_CLOSE int fd = raw_open(harness);
+    fill(disk->bytes, 32 * SB_MIB, 3);
+    RAM_SET(disk, holds_flushes, true);
+    raw_request(fd, NBD_CMD_FLUSH, 0, 1, 0, 0);
+    send_reads(fd, 1, 32 * SB_MIB);
+    raw_request(fd, UINT16_MAX, 0, 2, 0, 0);
+    EVENTUALLY(ram_count(disk, &disk->flushes) == 1);
+    assert_int_equal(poll(&(struct pollfd){.fd = fd, .events = POLLIN}, 1, 300), 0);
+    ram_commit(disk);
+
+    assert_int_equal(raw_reply(fd, NULL), 0);
+    expect_reads(harness, fd, 1, 32 * SB_MIB);
+    assert_int_equal(raw_reply(fd, NULL), NBD_EINVAL);
+}
+
+static void the_kernel_s_farewell_is_told_from_a_break(void **state)
+{
+    struct harness *harness = *state;
+    for (int orderly = 0; orderly < 2; orderly++) {
+        int kernel = open_as_kernel(harness);
+        assert_int_equal(harness->kernel, SB_KERNEL_SERVED);
+        send_reads(kernel, 20, SB_MIB);
+        if (orderly)
+            raw_request(kernel, NBD_CMD_DISC, 0, 0, 0, 0);
+        close(kernel);
+        EVENTUALLY(harness->kernel != SB_KERNEL_SERVED);
+        assert_int_equal(harness->kernel, orderly ? SB_KERNEL_LEFT : SB_KERNEL_DROPPED);
+    }
+}
+
+static void the_largest_reads_are_answered_in_any_order(void **state)
 {
     struct harness *harness = *state;
     struct pollfd fds[3];
@@ -307,8 +366,9 @@ static void dropped_handshakes_leak_nothing(void **state)
     EVENTUALLY(harness_info(harness).clients == 1);
     assert_int_equal(count_descriptors(), descriptors + 2);
 
-    send_reads(fd, 1, 32 * SB_MIB); /* needs nearly every buffer */
-    expect_reads(harness, fd, 1, 32 * SB_MIB);
+    send_reads(fd, 1, 21 * SB_MIB); /* in one pass only if every buffer can be borrowed */
+    expect_reads(harness, fd, 1, 21 * SB_MIB);
+    assert_int_equal(ram_count(&harness->disk, &harness->disk.reads), 21 * 8);
 }
 
 static void the_limit_on_connections_favours_those_that_finish_the_handshake(void **state)
@@ -374,6 +434,31 @@ static void a_stop_answers_what_has_arrived_and_outlasts_no_client(void **state)
     close(deaf);
 }
 
+static struct sb_server *logging_server;
+static unsigned lines_logged;
+
+static void log_by_taking_the_lock(enum sb_level level, const char *line)
+{
+    struct sb_server_info info;
+    sb_server_describe(logging_server, &info);
+    lines_logged += level == SB_LOG_WARNING && strstr(line, "dropped 20 stalled");
+}
+
+static void deaf_clients_are_dropped_at_a_stop_and_logged_without_the_lock(void **state)
+{
+    struct harness *harness = *state;
+    int deaf[20];
+    deafen(harness, deaf, SB_COUNT_OF(deaf), 4 * SB_MIB);
+    logging_server = harness->server;
+    sb_log_to(log_by_taking_the_lock);
+    sb_server_stop(harness->server);
+    harness->server = NULL;
+    sb_log_to(NULL);
+    assert_int_equal(lines_logged, 1);
+    for (unsigned i = 0; i < SB_COUNT_OF(deaf); i++)
+        raw_expect_end(deaf[i]);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -381,13 +466,16 @@ int main(void)
         HARNESS_TEST(one_connection_keeps_a_slow_store_busy),
         HARNESS_TEST(a_request_that_had_to_wait_in_the_inbox_is_not_forgotten),
         HARNESS_TEST(a_newcomer_is_served_while_every_worker_is_busy),
-        HARNESS_TEST(a_stalled_client_starves_nobody),
-        HARNESS_TEST(clients_may_pause_while_nobody_starves),
-        HARNESS_TEST(clients_stalled_in_mid_payload_make_way_but_the_kernel_stays),
-        HARNESS_TEST(the_largest_reads_take_turns),
+        HARNESS_TEST(clients_that_read_no_replies_delay_nobody),
+        HARNESS_TEST(clients_stalled_in_mid_payload_delay_nobody),
+        HARNESS_TEST(a_read_in_two_passes_sends_no_bad_data),
+        HARNESS_TEST(no_reply_comes_inside_a_read_in_two_passes),
+        HARNESS_TEST(the_kernel_s_farewell_is_told_from_a_break),
+        HARNESS_TEST(the_largest_reads_are_answered_in_any_order),
         HARNESS_TEST(dropped_handshakes_leak_nothing),
         HARNESS_TEST(the_limit_on_connections_favours_those_that_finish_the_handshake),
         HARNESS_TEST(a_stop_answers_what_has_arrived_and_outlasts_no_client),
+        HARNESS_TEST(deaf_clients_are_dropped_at_a_stop_and_logged_without_the_lock),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
