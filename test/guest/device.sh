@@ -1,13 +1,15 @@
 #!/bin/bash
 # The life of /dev/nbdN, attached by netlink and by ioctls, over a disk in memory.
+# guest: uml
+# guest: uml --debian 13
 . test/guest/lib.sh
 
 declare -A server
 
-# start MODE N
+# start MODE N [SECTOR_SIZE]
 start() {
 	rm -f "log$2"
-	nbd-ram-device "$1" "/dev/nbd$2" >"log$2" &
+	nbd-ram-device "$1" "/dev/nbd$2" "${@:3}" >"log$2" &
 	server[$2]=$!
 	eventually test -s "log$2"
 	said "$2" ready || fail "$(cat "log$2")"
@@ -47,15 +49,22 @@ holds_data() {
 	dd if="/dev/nbd$1" bs=1M count=2 iflag=direct status=none | cmp - data
 }
 
+# With nothing left to initialise in the background, the only requests are the test's own.
+make_ext4() {
+	mkfs.ext4 -q -E lazy_itable_init=0 /dev/nbd0
+}
+
 warden_of() {
 	cat "/proc/${server[$1]}/task/"*/children
 }
 
 serves_and_detaches() {
+	echo mq-deadline >/sys/block/nbd0/queue/scheduler
 	start "$1" 0
 	[[ $(blockdev --getsize64 --getss --getro /dev/nbd0 | xargs) == "16777216 4096 0" ]]
 	[[ $(</sys/block/nbd0/queue/max_sectors_kb) == 1024 ]]
 	[[ $(</sys/block/nbd0/queue/write_cache) == "write back" ]]
+	grep -q '\[none\]' /sys/block/nbd0/queue/scheduler
 	if [[ $1 == netlink ]]; then grep -q strongbox /sys/block/nbd0/backend; fi
 	put 0
 	refused 5 'is in use' nbd-ram-device "$1" /dev/nbd0
@@ -68,7 +77,7 @@ serves_and_detaches() {
 
 syncs_what_is_still_mounted() {
 	start "$1" 0
-	mkfs.ext4 -q /dev/nbd0
+	make_ext4
 	mount /dev/nbd0 /mnt
 	kill -HUP "${server[0]}"
 	eventually said 0 'unmount first'
@@ -87,10 +96,53 @@ notices_a_disconnect() {
 	is_gone 0
 }
 
+# NBD_CLEAR_SOCK has the kernel shut the socket with no farewell, as it does after an error.
+reports_a_broken_connection() {
+	start "$1" 0
+	python3 -c 'import fcntl; fcntl.ioctl(open("/dev/nbd0"), 0xab04)'
+	exits 4 wait "${server[0]}"
+	said 0 'connection of /dev/nbd0 broke'
+	eventually is_gone 0
+}
+
+# A loop device does not claim what is under it, as a mount does.
+syncs_what_is_mounted_through_a_loop() {
+	start "$1" 0
+	make_ext4
+	mount -o loop /dev/nbd0 /mnt
+	echo 'a marker' >/mnt/file
+	finish TERM 0
+	said 0 'found a marker'
+	umount /mnt
+	eventually is_gone 0
+}
+
+# A refusal must not leave the device to vanish at its next close.
+stays_while_it_is_open() {
+	start netlink 0
+	exec 7</dev/nbd0
+	kill -HUP "${server[0]}"
+	eventually said 0 'is in use'
+	exec 7<&-
+	put 0
+	holds_data 0
+	finish HUP 0
+	is_gone 0
+}
+
+has_small_sectors() {
+	start "$1" 0 512
+	[[ $(blockdev --getsize64 --getss /dev/nbd0 | xargs) == "16777216 512" ]]
+	dd if=data of=/dev/nbd0 bs=512 skip=3 seek=3 count=1 oflag=direct status=none
+	cmp -i 1536 -n 512 data /dev/nbd0
+	cmp -n 1536 /dev/zero /dev/nbd0
+	finish TERM 0
+}
+
 # survives_a_kill MODE [with-warden]: with a request in flight, under a mount.
 survives_a_kill() {
 	start "$1" 0
-	mkfs.ext4 -q /dev/nbd0
+	make_ext4
 	mount /dev/nbd0 /mnt
 	kill -USR1 "${server[0]}"
 	eventually said 0 stalled
@@ -112,7 +164,7 @@ survives_a_kill() {
 # The server is then itself waiting for a request that only it could answer.
 survives_a_kill_during_its_own_sync() {
 	start "$1" 0
-	mkfs.ext4 -q /dev/nbd0
+	make_ext4
 	mount /dev/nbd0 /mnt
 	cp data /mnt/file
 	kill -USR1 "${server[0]}"
@@ -126,7 +178,7 @@ survives_a_kill_during_its_own_sync() {
 }
 
 refused 4 'modprobe nbd' nbd-ram-device netlink /dev/nbd0
-modprobe -a nbd ext4
+modprobe -a nbd ext4 loop
 noise 2M data
 refused 4 'nbds_max=100' nbd-ram-device netlink /dev/nbd99
 refused 2 'run as root' setpriv --bounding-set -sys_admin nbd-ram-device netlink /dev/nbd0
@@ -154,12 +206,16 @@ stall=$!
 for mode in netlink ioctl; do
 	serves_and_detaches $mode
 	syncs_what_is_still_mounted $mode
+	syncs_what_is_mounted_through_a_loop $mode
+	has_small_sectors $mode
 	notices_a_disconnect $mode
+	reports_a_broken_connection $mode
 	survives_a_kill $mode
 	survives_a_kill $mode with-warden
 	survives_a_kill_during_its_own_sync $mode
 done
 
+stays_while_it_is_open
 start read-only 0
 [[ $(blockdev --getro /dev/nbd0) == 1 ]]
 exits 1 put 0 2>/dev/null
