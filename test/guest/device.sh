@@ -153,6 +153,8 @@ survives_a_kill() {
 	kill -KILL ${2:+$(warden_of 0)} "${server[0]}"
 	exits 137 wait "${server[0]}" 2>/dev/null
 	[[ -n ${2-} ]] || eventually test ! -e "/proc/$writer/exe"
+	# Ioctls leave no label by which the next server could tell that this one is dead.
+	[[ "$*" != 'ioctl with-warden' ]] || nbd-client -d /dev/nbd0
 	refused 5 'unmount first' nbd-ram-device "$1" /dev/nbd0
 	exits 1 wait "$writer"
 	umount /mnt

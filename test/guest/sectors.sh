@@ -1,7 +1,6 @@
 #!/bin/bash
 # A GPT image made for 512-byte sectors is imported, shows its partitions, and mounts. Writes to
 # single sectors, many at once in each block, all arrive.
-# guest: uml
 # guest: uml --debian 13
 . test/guest/lib.sh
 modprobe nbd
