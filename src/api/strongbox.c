@@ -6,10 +6,10 @@
 #include <string.h>
 #include <sys/stat.h>
 
+#include "admin/admin.h"
+#include "admin/signatures.h"
 #include "base/files.h"
 #include "base/util.h"
-#include "volume/signatures.h"
-#include "volume/volume.h"
 
 enum {
     MAX_KEY_BYTES = 8 << 20,
@@ -161,7 +161,7 @@ static enum sb_status plan_open(struct sb_open_options *plan,
                                                         : (unsigned)options->bump,
         .read_only = options->flags & STRONGBOX_OPEN_READ_ONLY,
         .force = options->flags & STRONGBOX_OPEN_FORCE,
-        .verify = options->flags & STRONGBOX_OPEN_VERIFY,
+        .check = options->flags & STRONGBOX_OPEN_VERIFY ? sb_volume_require_whole : NULL,
         .discard = options->flags & STRONGBOX_OPEN_DISCARD,
     };
     return options->counter ? sb_counter_check_spec(options->counter, error) : SB_OK;

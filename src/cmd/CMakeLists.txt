@@ -1,6 +1,6 @@
 add_library(sb_cmd STATIC control.c describe.c key.c key_warning.c link.c log_queue.c options.c
                           paths.c program.c progress.c prompt.c secret.c units.c)
-target_link_libraries(sb_cmd PUBLIC sb_volume PkgConfig::jansson)
+target_link_libraries(sb_cmd PUBLIC sb_admin PkgConfig::jansson)
 
 add_executable(sb-init init/container.c init/fill.c init/layout.c init/main.c init/sample.c
                        init/sector.c init/source.c)

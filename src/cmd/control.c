@@ -7,7 +7,8 @@
 #include <sys/stat.h>
 
 #include "base/bytes.h"
-#include "volume/header.h"
+#include "format/keyring.h"
+#include "store/store.h"
 
 enum {
     HEAD_BYTES = 3

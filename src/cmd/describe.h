@@ -3,8 +3,8 @@
 
 #include <jansson.h>
 
+#include "admin/admin.h"
 #include "base/util.h"
-#include "volume/admin.h"
 
 #define AUTO_JSON SB_AUTO(json_decrefp) json_t
 

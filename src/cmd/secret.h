@@ -5,7 +5,7 @@
 #include <stdint.h>
 
 #include "base/util.h"
-#include "volume/header.h"
+#include "format/keyring.h"
 
 struct secret {
     uint8_t *bytes; /* if not NULL, it has room for one byte more than `length` */

@@ -8,7 +8,7 @@
 #include <stddef.h>
 #include <stdint.h>
 
-#include "volume/volume.h"
+#include "base/flush.h"
 
 struct sb_export;
 

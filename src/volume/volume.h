@@ -9,27 +9,15 @@
 #include <stdint.h>
 
 #include "base/error.h"
+#include "base/flush.h"
 #include "counter/counter.h"
-#include "crypto/cipher.h"
+#include "format/keyring.h"
+#include "format/summary.h"
 #include "store/store.h"
-#include "volume/header.h"
 
 enum {
-    SB_MAX_REGIONS = 8,
-    SB_MAX_FORWARD = 1024,
+    SB_MAX_FORWARD = 1024
 };
-#define SB_MAX_VOLUME_BYTES (UINT64_C(1) << 50)
-
-/* These numbers are on disk. */
-enum sb_strategy {
-    SB_FORWARD = 0,   /* one region, whose nuggets follow the active cipher as I/O touches them */
-    SB_SELECTIVE = 1, /* a region for each cipher, each a disk of its own */
-    SB_MIRRORED = 2,  /* a region for each cipher, all holding the same disk */
-};
-
-/* NULL if there is no such strategy. */
-const char *sb_strategy_name(unsigned strategy);
-
 struct sb_volume;
 
 /* Hears how far a long operation is, on one thread at a time. Returning false stops it. */
@@ -67,38 +55,21 @@ struct sb_format_options {
     void *context;
 };
 
+typedef enum sb_status sb_volume_check(struct sb_volume *volume, const struct sb_progress *progress,
+                                       struct sb_error *error);
+
 struct sb_open_options {
     const char *counter; /* that the volume must answer to; NULL: the one it remembers */
     unsigned bump;       /* SB_BUMP_*, or seconds */
     bool read_only;
-    bool force;  /* accept a rollback; with read_only, leave the counter alone altogether */
-    bool verify; /* check all data first, and fail with SB_INTEGRITY */
+    bool force; /* accept a rollback; with read_only, leave the counter alone altogether */
+    sb_volume_check *check; /* if set, runs before anything is written, and may refuse the open */
     bool discard;
     unsigned forward;   /* nuggets to convert after the last one that a read touched */
     size_t cache_bytes; /* for the tree; 0: the default */
     bool no_threads;    /* callers do all commits, settling and converting; no timers run */
-    struct sb_progress progress;     /* of verify */
+    struct sb_progress progress;     /* of the check */
     sb_counter_opener *open_counter; /* NULL: sb_counter_open */
-};
-
-struct sb_region_info {
-    const struct sb_cipher *cipher; /* that writes use */
-    uint64_t size;
-    bool destroyed;
-    uint64_t bytes_by_cipher[SB_CIPHER_COUNT];
-};
-
-/* What a commit record says. */
-struct sb_summary {
-    uint8_t uuid[SB_UUID_BYTES];
-    uint64_t version;
-    uint64_t base_version;
-    char counter[SB_COUNTER_ADDRESS_MAX];
-    enum sb_strategy strategy;
-    unsigned active; /* the region that is read, or that is the default disk */
-    bool converting;
-    unsigned regions;
-    struct sb_region_info region[SB_MAX_REGIONS];
 };
 
 /* Since the open. */
@@ -173,13 +144,6 @@ bool sb_volume_flushes_every_write(const struct sb_volume *volume);
 /* Returns when every change that returned before the call is durable. */
 int sb_volume_flush(struct sb_volume *volume);
 
-struct sb_flush {
-    /* Called once, from any thread, perhaps before sb_volume_flush_async() returns. */
-    void (*done)(struct sb_flush *flush, int result); /* must not block, or call the volume */
-    struct sb_flush *next;                            /* private */
-    uint64_t transaction;                             /* private */
-};
-
 /* Whether a flush is likely to take less time than handing it to another thread would. */
 bool sb_volume_flush_is_quick(struct sb_volume *volume);
 
@@ -208,15 +172,12 @@ enum sb_status sb_volume_convert(struct sb_volume *volume, const struct sb_progr
  */
 enum sb_status sb_volume_panic(struct sb_volume *volume, struct sb_error *error);
 
-/* The same for a volume that is not open, and that need not be able to open: it asks no counter. */
-enum sb_status sb_volume_panic_closed(struct sb_store *store, const struct sb_keyring *keyring,
-                                      struct sb_error *error);
-
 /* Gives back the space of the regions that a panic destroyed. */
 enum sb_status sb_volume_discard_destroyed(struct sb_volume *volume, struct sb_error *error);
 
 /*
  * Checks that the store still holds this volume's header and record, as its timer does every few
- * seconds: logs a copy that differs, and turns read-only if all do.
+ * seconds: logs a copy that differs, and turns read-only if all do. `logged` starts at 0, and keeps
+ * one call from logging what the last did.
  */
-void sb_volume_patrol(struct sb_volume *volume);
+void sb_volume_check_copies(struct sb_volume *volume, unsigned *logged);

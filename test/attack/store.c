@@ -2,7 +2,7 @@
 #include <errno.h>
 
 #include "attack/victim.h"
-#include "volume/layout.h"
+#include "format/layout.h"
 
 static void expect_bad(uint64_t flake)
 {
@@ -22,7 +22,7 @@ static void copy_block(struct sim *from, uint64_t from_offset, uint64_t to_offse
 static uint64_t page_offset(unsigned level, unsigned twin, unsigned copy)
 {
     const struct sb_header *header = &victim.keyring->header;
-    struct sb_layout layout = sb_layout_of(header->record_bytes, header->spares);
+    struct sb_layout layout = sb_layout_of(header->entry_bytes, header->spares);
     return sb_page_offset(&layout, level, 0, twin, copy);
 }
 
@@ -72,13 +72,13 @@ static void header_changed_while_open(void **state)
     (void)state;
     fixture_open(&victim);
     sim_flip(victim.sim, sb_header_offset(0) + 100);
-    sb_volume_patrol(victim.volume);
+    sb_volume_check_copies(victim.volume, &(unsigned){0});
     assert_int_equal(logged("header"), 1);
     fixture_write(&victim, 0, FLAKES, NEW);
     fixture_flush(&victim);
 
     sim_flip(victim.sim, sb_header_offset(1) + 100);
-    sb_volume_patrol(victim.volume);
+    sb_volume_check_copies(victim.volume, &(unsigned){0});
     assert_non_null(strstr(fixture_info(&victim).failure, "header"));
     assert_int_equal(fixture_try_write(&victim, 0, 1, NEWER), -EROFS);
     fixture_expect(&victim, 0, FLAKES, NEW);
@@ -99,7 +99,7 @@ static void store_rolled_back_while_open(void **state)
 {
     (void)state;
     roll_back_while_open();
-    sb_volume_patrol(victim.volume);
+    sb_volume_check_copies(victim.volume, &(unsigned){0});
     assert_int_equal(fixture_try_write(&victim, 0, 1, NEWER), -EROFS);
     fixture_try_close(&victim);
     expect_refusal(SB_ROLLBACK, "rollback");
@@ -138,10 +138,10 @@ static void changed_while_closed(void **state)
 {
     (void)state;
     sim_flip(victim.sim, locate_closed(5));
-    victim.options.verify = true;
+    victim.options.check = sb_volume_require_whole;
     expect_firm_refusal(SB_INTEGRITY, "");
 
-    victim.options.verify = false;
+    victim.options.check = NULL;
     fixture_open(&victim);
     expect_bad(5);
     fixture_expect(&victim, 0, 5, OLD);
@@ -226,9 +226,9 @@ static void put_back_levels(unsigned levels)
     for (unsigned level = 0; level < levels; level++)
         put_back_page(old, level);
 
-    victim.options.verify = true;
+    victim.options.check = sb_volume_require_whole;
     expect_firm_refusal(SB_INTEGRITY, "");
-    victim.options.verify = false;
+    victim.options.check = NULL;
     fixture_open(&victim);
     expect_bad(0);
 }
@@ -277,8 +277,7 @@ static void trimmed_flake_revived(void **state)
 static void spoil_records(uint64_t from_version)
 {
     struct sb_record_dump dumps[SB_RECORD_PLACES][SB_RECORD_COPIES];
-    assert_succeeds(sb_volume_dump_records(sim_store(victim.sim), dumps, &victim.error),
-                    &victim.error);
+    assert_succeeds(sb_dump_records(sim_store(victim.sim), dumps, &victim.error), &victim.error);
     for (unsigned place = 0; place < SB_RECORD_PLACES; place++)
         for (unsigned copy = 0; copy < SB_RECORD_COPIES; copy++)
             if (dumps[place][copy].summary.version >= from_version)

@@ -3,10 +3,10 @@
 #include <string.h>
 
 #include "base/util.h"
+#include "format/record.h"
 #include "support/fixture.h"
 #include "support/image.h"
 #include "support/unit.h"
-#include "volume/record.h"
 
 enum {
     NUGGET = SB_NUGGET_FLAKES,
@@ -211,7 +211,7 @@ static void repair_finds_homes_below_a_lost_page(void **state)
         BELOW = 32, /* nuggets */
         ALL = BELOW + 4,
     };
-    const struct sb_layout layout = sb_layout_of(SB_NARROW_RECORD, SB_MIN_SPARES);
+    const struct sb_layout layout = sb_layout_of(SB_NARROW_ENTRY, SB_MIN_SPARES);
     struct fixture fixture;
     fixture_start(&fixture, ALL * SB_MIB);
     for (uint64_t stamp = 1; stamp <= 3; stamp++) {

@@ -2,8 +2,8 @@
 #include <assert.h>
 
 #include "crash/fuzz_edits.h"
+#include "format/layout.h"
 #include "support/fixture.h"
-#include "volume/layout.h"
 
 static struct fixture original;
 
@@ -11,7 +11,7 @@ static struct fixture original;
 static bool check_fields(const struct sb_header *header)
 {
     uint64_t work = 0;
-    assert(header->record_bytes == SB_NARROW_RECORD || header->record_bytes == SB_WIDE_RECORD);
+    assert(header->entry_bytes == SB_NARROW_ENTRY || header->entry_bytes == SB_WIDE_ENTRY);
     assert(header->spares >= SB_MIN_SPARES && header->spares <= SB_MAX_SPARES);
     for (size_t i = 0; i < SB_KEY_SLOTS; i++) {
         const struct sb_cost *cost = &header->slots[i].cost;

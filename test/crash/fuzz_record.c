@@ -5,8 +5,8 @@
 #include <assert.h>
 
 #include "crash/fuzz_edits.h"
+#include "format/record.h"
 #include "support/fixture.h"
-#include "volume/record.h"
 
 enum {
     AT_LENGTH = 8,
@@ -27,7 +27,7 @@ static void prepare(void)
     original.options.cache_bytes = 1;
 
     struct sb_record_dump dumps[SB_RECORD_PLACES][SB_RECORD_COPIES];
-    if (sb_volume_dump_records(sim_store(original.sim), dumps, &original.error) != SB_OK)
+    if (sb_dump_records(sim_store(original.sim), dumps, &original.error) != SB_OK)
         abort();
     unsigned place = dumps[1][0].summary.version > dumps[0][0].summary.version;
     sim_peek(original.sim, newest, sizeof(newest), dumps[place][0].offset);
@@ -77,7 +77,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
     for (unsigned i = 0; i < SB_RECORD_PLACES * SB_RECORD_COPIES; i++)
         sim_poke(fixture.sim, bytes, sizeof(bytes), sb_record_offset(i / 2, i % 2));
     struct sb_record_dump dumps[SB_RECORD_PLACES][SB_RECORD_COPIES];
-    sb_volume_dump_records(sim_store(fixture.sim), dumps, &fixture.error);
+    sb_dump_records(sim_store(fixture.sim), dumps, &fixture.error);
     if (fixture_try_open(&fixture) == SB_OK)
         use(&fixture, !mac);
     fixture_free(&fixture);

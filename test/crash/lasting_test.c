@@ -5,7 +5,7 @@
 #include "base/clock.h"
 #include "base/log.h"
 #include "crash/stage.h"
-#include "volume/layout.h"
+#include "format/layout.h"
 
 static void misread_once(struct fixture *fixture, uint64_t offset, uint64_t length, unsigned times)
 {
@@ -56,7 +56,7 @@ static void two_spoilt_reads_are_no_foreign_store(void **state)
     for (uint64_t read = 0; read < 3; read++) {
         sim_fail(fixture->sim, SIM_READ,
                  (struct sim_fault){.after = read, .times = 2, .misread = SIM_MISREAD_CACHED});
-        sb_volume_patrol(fixture->volume);
+        sb_volume_check_copies(fixture->volume, &(unsigned){0});
         fixture_write(fixture, 0, 1, 1);
     }
     assert_false(stage_logged("changed"));
@@ -131,7 +131,7 @@ static void describe_while_logging(enum sb_level level, const char *line)
 static void nothing_is_logged_under_the_lock(void **state)
 {
     struct fixture *fixture = logging_fixture = *state;
-    const struct sb_layout layout = sb_layout_of(SB_NARROW_RECORD, SB_MIN_SPARES);
+    const struct sb_layout layout = sb_layout_of(SB_NARROW_ENTRY, SB_MIN_SPARES);
     uint64_t stamp;
     fixture_write(fixture, SB_NUGGET_FLAKES, 1, 1);
     fixture_write(fixture, 2 * SB_NUGGET_FLAKES, 1, 1);
@@ -180,7 +180,7 @@ static void only_an_unclean_stop_waits_out_the_fence(void **state)
         assert_true(open_waits(fixture));
         fixture_write(fixture, 0, 1, 1);
         fixture_flush(fixture);
-        sb_volume_patrol(fixture->volume);
+        sb_volume_check_copies(fixture->volume, &(unsigned){0});
         fixture_kill(fixture);
         assert_true(open_waits(fixture));
     }

@@ -5,7 +5,7 @@
 #include "crash/allocations.h"
 #include "support/fixture.h"
 #include "support/unit.h"
-#include "volume/state.h"
+#include "volume/tree/tree.h"
 
 enum {
     LEAF = SB_MAX_LEAF_FLAKES,
@@ -157,13 +157,13 @@ static void no_one_outage_makes_repair_give_anything_up(void **state)
     sweep_repair(fixture, (struct sim_fault){.misread = SIM_MISREAD_CACHED});
 }
 
-static struct sb_flake first_record(struct sb_volume *volume)
+static struct sb_entry first_record(struct sb_volume *volume)
 {
     struct sb_page *leaf;
-    struct sb_flake record;
+    struct sb_entry record;
     SB_LOCKED(&volume->lock);
-    assert_int_equal(sb_tree_get(volume, volume->workshop.settler, 0, 0, &leaf), 0);
-    sb_flake_decode(&record, leaf->data);
+    assert_int_equal(sb_tree_get(volume, sb_own_workspace(volume, SB_SETTLER), 0, 0, &leaf), 0);
+    sb_entry_decode(&record, leaf->data);
     sb_tree_put(volume, leaf);
     return record;
 }
@@ -172,10 +172,10 @@ static void a_lost_flake_keeps_its_tag(void **state)
 {
     struct fixture *fixture = *state;
     start(fixture, SB_GIB);
-    struct sb_flake before = first_record(fixture->volume);
+    struct sb_entry before = first_record(fixture->volume);
     sim_flip(fixture->sim, fixture_locate(fixture, 0));
     fixture_repair(fixture, false);
-    struct sb_flake after = first_record(fixture->volume);
+    struct sb_entry after = first_record(fixture->volume);
     assert_int_equal(after.state, SB_LOST);
     assert_memory_equal(after.tag, before.tag, SB_TAG_BYTES);
     assert_memory_equal(after.keycount, before.keycount, SB_KEYCOUNT_BYTES);

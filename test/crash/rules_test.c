@@ -2,7 +2,7 @@
 #include <errno.h>
 
 #include "crash/stage.h"
-#include "volume/layout.h"
+#include "format/layout.h"
 
 static void reopen(struct fixture *fixture)
 {

@@ -4,8 +4,8 @@
 #include "base/util.h"
 #include "crash/allocations.h"
 #include "crash/workload.h"
+#include "format/layout.h"
 #include "support/random.h"
-#include "volume/layout.h"
 
 enum {
     SPARES = SB_MIN_SPARES,
@@ -276,7 +276,7 @@ static void checkup(struct trial *trial)
     struct sb_repair outcome = {.give_up_unreadable = true};
     start(trial);
     scatter(trial, 12);
-    sb_volume_patrol(fixture->volume);
+    sb_volume_check_copies(fixture->volume, &(unsigned){0});
     if (trial_passed(trial, sb_volume_verify(fixture->volume, NULL, &findings, &fixture->error),
                      "verify"))
         expect_no_damage(&findings, "verify");
@@ -327,7 +327,7 @@ static void repair(struct trial *trial)
     trial_watch(trial);
 
     struct sb_header *header = &fixture->keyring->header;
-    struct sb_layout layout = sb_layout_of(header->record_bytes, header->spares);
+    struct sb_layout layout = sb_layout_of(header->entry_bytes, header->spares);
     trial_lose(trial, NUGGET, 1);
     trial_lose(trial, 0, layout.leaf_flakes);
     trial_set_fact(trial, FACT_DAMAGED, true);

@@ -3,9 +3,9 @@
 
 #include "base/util.h"
 #include "crash/sealings.h"
+#include "format/record.h"
 #include "support/fixture.h"
 #include "support/unit.h"
-#include "volume/record.h"
 
 static void the_recorder_notices_a_repeat(void **state)
 {

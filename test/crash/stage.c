@@ -5,7 +5,7 @@
 
 #include "base/clock.h"
 #include "base/log.h"
-#include "volume/layout.h"
+#include "format/layout.h"
 
 enum {
     WEDGED_SECONDS = 120,

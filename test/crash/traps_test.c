@@ -2,7 +2,7 @@
 #include <errno.h>
 
 #include "crash/stage.h"
-#include "volume/layout.h"
+#include "format/layout.h"
 
 enum {
     NUGGET = SB_NUGGET_FLAKES,
@@ -178,7 +178,7 @@ static void a_parked_flake_with_a_bad_tag_is_marked_lost(void **state)
 
 static void reopen_with_first_leaf_unreadable(struct fixture *fixture)
 {
-    const struct sb_layout layout = sb_layout_of(SB_NARROW_RECORD, SPARES);
+    const struct sb_layout layout = sb_layout_of(SB_NARROW_ENTRY, SPARES);
     fixture_close(fixture);
     for (unsigned twin = 0; twin < 2; twin++)
         sim_fail_range(fixture->sim, SIM_READ, sb_page_offset(&layout, 0, 0, twin, 0), 1);

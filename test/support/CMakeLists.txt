@@ -3,7 +3,7 @@ add_library(sb_test_sim STATIC image.c sim.c sim_counter.c sim_store.c)
 target_link_libraries(sb_test_sim PUBLIC sb_base)
 
 add_library(sb_test_support STATIC fixture.c)
-target_link_libraries(sb_test_support PUBLIC sb_test_sim sb_volume PkgConfig::cmocka)
+target_link_libraries(sb_test_support PUBLIC sb_test_sim sb_admin PkgConfig::cmocka)
 
 sb_test(sim SOURCES sim_test.c LIBRARIES sb_test_sim LABELS concurrent)
 

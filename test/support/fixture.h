@@ -4,8 +4,8 @@
  */
 #pragma once
 
+#include "admin/admin.h"
 #include "support/sim.h"
-#include "volume/admin.h"
 
 #define FIXTURE_PASSPHRASE "correct horse"
 

@@ -125,7 +125,7 @@ static void an_open_volume_takes_only_its_own_next_header(void **state)
     const struct sb_header_block *next = sb_keyring_encode(f->keyring);
     assert_succeeds(sb_volume_set_header(f->volume, next, &f->error), &f->error);
     assert_fails(sb_volume_set_header(f->volume, next, &f->error), SB_BUSY, &f->error, "again");
-    sb_volume_patrol(f->volume);
+    sb_volume_check_copies(f->volume, &(unsigned){0});
     assert_false(fixture_info(f).read_only);
 }
 

@@ -1,6 +1,6 @@
 /* The layout and the spares: plain functions, with no disk and no threads. */
 #include "support/unit.h"
-#include "volume/spares.h"
+#include "volume/space/spares.h"
 #include "volume/volume.h"
 
 static void occupy(uint8_t *blocks, uint64_t store_bytes, uint64_t offset, uint64_t length)
@@ -48,13 +48,12 @@ static void space_beyond_the_spares_is_under_two_percent_and_4_mib(void **state)
 
 static int make_spares(void **state)
 {
-    *state = malloc(sizeof(struct sb_spares));
-    return sb_spares_init(*state, SB_MIN_SPARES);
+    *state = sb_spares_new(SB_MIN_SPARES);
+    return !*state;
 }
 
 static int free_spares(void **state)
 {
-    sb_spares_destroy(*state);
     free(*state);
     return 0;
 }

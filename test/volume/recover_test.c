@@ -24,7 +24,7 @@ static void expect_damage_to_cost_one_flake_with_no_counter(void (*end)(struct f
 static void die_while_idle(struct fixture *f)
 {
     fixture_flush(f);
-    sb_volume_patrol(f->volume);
+    sb_volume_check_copies(f->volume, &(unsigned){0});
     fixture_kill(f);
 }
 

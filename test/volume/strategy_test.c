@@ -1,9 +1,9 @@
 /* What each strategy does when the cipher is switched. */
 #include "base/clock.h"
+#include "format/layout.h"
 #include "support/fixture.h"
 #include "support/host.h"
 #include "support/random.h"
-#include "volume/layout.h"
 
 enum {
     NUGGET = SB_NUGGET_FLAKES,
@@ -103,7 +103,7 @@ static void what_a_strategy_cannot_do_is_refused(void **state)
     struct fixture f;
     start(&f, SB_FORWARD);
     assert_fails(sb_volume_set_cipher(f.volume, sb_cipher_by_id(SB_FREESTYLE_FAST), &f.error),
-                 SB_USAGE, &f.error, "wide records");
+                 SB_USAGE, &f.error, "wide entries");
     assert_fails(sb_volume_panic(f.volume, &f.error), SB_USAGE, &f.error, "not mirrored");
     fixture_free(&f);
 

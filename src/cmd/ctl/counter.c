@@ -2,9 +2,9 @@
 #include <inttypes.h>
 #include <string.h>
 
+#include "admin/admin.h"
 #include "cmd/ctl/report.h"
 #include "cmd/ctl/verbs.h"
-#include "volume/admin.h"
 
 static void print_counter(const json_t *report)
 {

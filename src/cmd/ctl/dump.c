@@ -2,9 +2,9 @@
 #include <inttypes.h>
 #include <stdio.h>
 
+#include "admin/admin.h"
 #include "cmd/ctl/report.h"
 #include "cmd/ctl/verbs.h"
-#include "volume/admin.h"
 
 static json_t *describe_headers(const struct target *target)
 {
@@ -41,7 +41,7 @@ static json_t *describe_record(const struct sb_record_dump *dump, unsigned place
 static enum sb_status add_records(json_t *report, struct sb_store *store, struct sb_error *error)
 {
     struct sb_record_dump dumps[SB_RECORD_PLACES][SB_RECORD_COPIES];
-    SB_TRY(sb_volume_dump_records(store, dumps, error));
+    SB_TRY(sb_dump_records(store, dumps, error));
 
     json_t *records = json_array();
     for (unsigned place = 0; place < SB_RECORD_PLACES; place++)
@@ -106,7 +106,7 @@ enum sb_status run_dump(struct target *target, struct sb_error *error)
     json_object_set_new(dump, "backing", describe_text(target->store->name));
     json_object_set_new(dump, "uuid", describe_uuid(header.uuid));
     json_object_set_new(dump, "format", json_integer(header.format));
-    json_object_set_new(dump, "record_bytes", json_integer(header.record_bytes));
+    json_object_set_new(dump, "record_bytes", json_integer(header.entry_bytes));
     json_object_set_new(dump, "spares", json_integer(header.spares));
     json_object_set_new(dump, "key_slots", report_key_slots(&header));
     json_object_set_new(dump, "headers", describe_headers(target));

@@ -1,8 +1,8 @@
+#include "admin/admin.h"
 #include "cmd/ctl/verbs.h"
 #include "cmd/describe.h"
 #include "cmd/program.h"
 #include "cmd/prompt.h"
-#include "volume/admin.h"
 
 /* An RPMB slot, or a TPM's lone index, answers only to secrets that the master key protects. */
 static bool freeing_needs_key(const struct target *target)
@@ -12,7 +12,7 @@ static bool freeing_needs_key(const struct target *target)
 
     struct sb_record_dump dumps[SB_RECORD_PLACES][SB_RECORD_COPIES];
     struct sb_error ignored;
-    if (sb_volume_dump_records(target->store, dumps, &ignored) != SB_OK)
+    if (sb_dump_records(target->store, dumps, &ignored) != SB_OK)
         return false;
     const struct sb_record_dump *newest = newest_record(dumps);
     return newest && sb_counter_is_hardware(newest->summary.counter);

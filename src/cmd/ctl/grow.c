@@ -1,7 +1,7 @@
+#include "admin/admin.h"
 #include "cmd/ctl/verbs.h"
 #include "cmd/program.h"
 #include "cmd/units.h"
-#include "volume/admin.h"
 
 enum sb_status run_grow(struct target *target, struct sb_error *error)
 {

@@ -4,12 +4,12 @@
 #include <stdio.h>
 #include <string.h>
 
+#include "admin/admin.h"
 #include "base/files.h"
 #include "base/log.h"
 #include "cmd/ctl/verbs.h"
 #include "cmd/program.h"
 #include "cmd/prompt.h"
-#include "volume/admin.h"
 
 static enum sb_status need_file(const struct target *target, const char **path,
                                 struct sb_error *error)

@@ -1,5 +1,6 @@
 #include <stdio.h>
 
+#include "admin/admin.h"
 #include "cmd/ctl/verbs.h"
 #include "cmd/key.h"
 #include "cmd/program.h"

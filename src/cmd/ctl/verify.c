@@ -1,11 +1,11 @@
 /* verify and repair. */
 #include <inttypes.h>
 
+#include "admin/admin.h"
 #include "cmd/ctl/report.h"
 #include "cmd/ctl/verbs.h"
 #include "cmd/progress.h"
 #include "cmd/units.h"
-#include "volume/admin.h"
 
 static const char *const damage_names[] = {
     [SB_DAMAGE_CORRUPT] = "corrupt",

@@ -4,12 +4,12 @@
 #include <stdio.h>
 #include <string.h>
 
+#include "admin/admin.h"
 #include "cmd/daemon/entries.h"
 #include "cmd/describe.h"
 #include "cmd/key.h"
 #include "cmd/paths.h"
 #include "cmd/units.h"
-#include "volume/admin.h"
 
 static enum sb_status parse_bump(unsigned *bump, const char *text, struct sb_error *error)
 {
@@ -82,7 +82,7 @@ enum sb_status plan_daemon(struct daemon *daemon, struct sb_open_options *option
         .counter = text[OPT_COUNTER],
         .read_only = given(arguments, OPT_READ_ONLY),
         .force = given(arguments, OPT_FORCE),
-        .verify = given(arguments, OPT_VERIFY),
+        .check = given(arguments, OPT_VERIFY) ? sb_volume_require_whole : NULL,
         .discard = given(arguments, OPT_DISCARD),
         .forward = (unsigned)arguments->number[OPT_FORWARD],
         .cache_bytes = (size_t)arguments->number[OPT_CACHE_SIZE],
@@ -135,7 +135,7 @@ static bool can_use_remembered_counter(struct sb_store *store)
 {
     struct sb_record_dump dumps[SB_RECORD_PLACES][SB_RECORD_COPIES];
     struct sb_error ignored;
-    bool usable = sb_volume_dump_records(store, dumps, &ignored) == SB_OK;
+    bool usable = sb_dump_records(store, dumps, &ignored) == SB_OK;
     for (unsigned place = 0; place < SB_RECORD_PLACES && usable; place++)
         for (unsigned copy = 0; copy < SB_RECORD_COPIES; copy++)
             usable &=

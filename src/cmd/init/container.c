@@ -4,8 +4,8 @@
 #include <stdio.h>
 #include <string.h>
 
+#include "admin/admin.h"
 #include "base/files.h"
-#include "volume/admin.h"
 
 #define SERVED "--from 'nbd+unix:///?socket=source.sock'"
 #define MAPPED "--from /dev/mapper/source"

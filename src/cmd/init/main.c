@@ -5,6 +5,7 @@
 #include <stdio.h>
 #include <strings.h>
 
+#include "admin/signatures.h"
 #include "base/files.h"
 #include "cmd/describe.h"
 #include "cmd/init/container.h"
@@ -17,7 +18,6 @@
 #include "cmd/program.h"
 #include "cmd/progress.h"
 #include "cmd/units.h"
-#include "volume/signatures.h"
 
 static const struct option_use options[] = {
     {OPT_SIZE, "the size that clients see, such as 64M, 1.5G or 2TiB;\n"

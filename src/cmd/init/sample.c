@@ -3,8 +3,8 @@
 #include <errno.h>
 #include <sys/mman.h>
 
+#include "admin/signatures.h"
 #include "base/files.h"
-#include "volume/signatures.h"
 
 static enum sb_status fail_to_examine(const struct sample *sample, int code, struct sb_error *error)
 {

@@ -1,0 +1,87 @@
+/* Growing: appending to the store, and perhaps a level to the tree, in one commit. */
+#include <errno.h>
+#include <inttypes.h>
+
+#include "admin/admin.h"
+#include "volume/commit/commit.h"
+#include "volume/core/store_io.h"
+#include "volume/open/background.h"
+#include "volume/tree/tree.h"
+
+static enum sb_status check_size(const struct sb_volume *volume, uint64_t size,
+                                 struct sb_error *error)
+{
+    const char *name = volume->store->name;
+    uint64_t current = volume->record.region[0].size;
+    if (volume->record.regions > 1)
+        return sb_fail(error, SB_USAGE,
+                       "%s has several regions, and cannot grow; move into a larger volume with "
+                       "sb-init --from",
+                       name);
+    if (size > SB_MAX_VOLUME_BYTES)
+        return sb_fail(error, SB_USAGE, "a volume is at most 1 PiB");
+    if (sb_div_up(size, SB_FLAKE_BYTES) * SB_FLAKE_BYTES < current)
+        return sb_fail(error, SB_USAGE,
+                       "%s has %" PRIu64 " bytes, and cannot shrink to %" PRIu64
+                       "; copy its files into a smaller volume",
+                       name, current, size);
+    return SB_OK;
+}
+
+static enum sb_status extend_store(struct sb_volume *volume, uint64_t nuggets,
+                                   struct sb_error *error)
+{
+    struct sb_store *store = volume->store;
+    uint64_t needed = sb_layout_store_bytes(&volume->layout, nuggets);
+    if (needed > store->size && !store->extendable)
+        return sb_fail(error, SB_USAGE,
+                       "%s has %" PRIu64 " bytes, and that size needs %" PRIu64
+                       "; enlarge it first",
+                       store->name, store->size, needed);
+    sb_unlock(volume);
+    int rc = store->ops->extend(store, needed, false);
+    if (rc == 0)
+        rc = sb_barrier(volume); /* No record may be longer than the store. */
+    sb_lock(volume);
+    return rc ? sb_fail_errno(error, rc, "cannot extend %s", store->name) : SB_OK;
+}
+
+/* A page that repair gave up reaches to the end of the volume. Write it out, so that it stops. */
+static int fix_last_nugget(struct sb_volume *volume, struct sb_workspace *work)
+{
+    uint64_t end = sb_level_pages(&volume->layout, volume->record.nuggets, 0);
+    for (uint64_t leaf = end - sb_nugget_leaves(&volume->layout);; leaf++) {
+        struct sb_page *page;
+        int rc = sb_tree_seek(volume, work, SB_EXISTS, &leaf, end);
+        if (rc || leaf == end)
+            return rc;
+        rc = sb_tree_get(volume, work, 0, leaf, &page);
+        if (rc)
+            return rc;
+        sb_tree_dirty(volume, page);
+        sb_tree_put(volume, page);
+    }
+}
+
+enum sb_status sb_volume_grow(struct sb_volume *volume, uint64_t size, struct sb_error *error)
+{
+    sb_background_stop(volume);
+    SB_LOCKED(&volume->lock);
+    SB_TRY(sb_need_writable(volume, error));
+    SB_TRY(check_size(volume, size, error));
+    uint64_t nuggets = sb_div_up(size, SB_NUGGET_BYTES);
+    SB_TRY(extend_store(volume, nuggets, error));
+
+    int rc = sb_commit_changes(volume);
+    if (rc == 0)
+        rc = fix_last_nugget(volume, sb_own_workspace(volume, SB_SETTLER));
+    if (rc)
+        return sb_fail_errno(error, rc, "cannot grow %s%s", volume->store->name,
+                             rc == -EBADMSG ? ", which sb-ctl verify should check" : "");
+
+    volume->record.nuggets = nuggets;
+    volume->record.region[0].size = sb_div_up(size, SB_FLAKE_BYTES) * SB_FLAKE_BYTES;
+    while (sb_tree_top(volume) < sb_top_level(&volume->layout, nuggets))
+        sb_tree_deepen(volume);
+    return sb_commit_and_bump(volume, error);
+}

@@ -1,0 +1,2 @@
+add_library(sb_format STATIC anchor.c header.c keyring.c layout.c record.c summary.c)
+target_link_libraries(sb_format PUBLIC sb_crypto sb_counter sb_base)

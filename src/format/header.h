@@ -1,0 +1,66 @@
+/* The header's bytes. */
+#pragma once
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+#include "base/error.h"
+#include "base/text.h"
+#include "crypto/keys.h"
+
+enum {
+    SB_FORMAT_VERSION = 1,
+    SB_HEADER_BYTES = 4096,
+    SB_HEADER_COPIES = 2,
+    SB_HEADER_MAGIC_BYTES = 8,
+    SB_KEY_SLOTS = 32,
+    SB_ANY_SLOT = -1,
+};
+
+struct sb_key_slot {
+    bool used;
+    struct sb_cost cost;
+    uint8_t salt[SB_SALT_BYTES];
+    uint8_t wrapped[SB_WRAPPED_BYTES];
+};
+
+struct sb_header {
+    uint32_t format;
+    uint64_t sequence;
+    uint8_t uuid[SB_UUID_BYTES];
+    uint32_t entry_bytes; /* of a flake's entry: 32, or 256 where Freestyle is permitted */
+    uint32_t spares;
+    uint64_t optional_features;
+    struct sb_key_slot slots[SB_KEY_SLOTS];
+};
+
+/* One copy as it is on the store. A header backup is these bytes. */
+struct sb_header_block {
+    uint8_t bytes[SB_HEADER_BYTES];
+};
+
+/* Whether the block starts with the header's magic. */
+bool sb_header_recognise(const struct sb_header_block *block);
+
+/*
+ * Checks the checksum and bounds every field, with no key. Damage is SB_INTEGRITY; no magic, or a
+ * format or feature that is too new, SB_IO. `name` is for the message.
+ */
+enum sb_status sb_header_decode(struct sb_header *header, const struct sb_header_block *block,
+                                const char *name, struct sb_error *error);
+
+/* Decodes the newest of `count` copies that decode. Nothing in it is authenticated. */
+enum sb_status sb_header_newest(struct sb_header *header, const struct sb_header_block *copies,
+                                size_t count, const char *name, struct sb_error *error);
+
+/* With `master` NULL the MAC is zero: the header of an erased volume. */
+void sb_header_encode(struct sb_header_block *block, const struct sb_header *header,
+                      const uint8_t *master);
+
+/* Whether the block has the right checksum, and with `master`, the right MAC too. */
+bool sb_header_holds(const struct sb_header_block *block, const uint8_t *master);
+
+/* What an intact block claims. */
+uint64_t sb_header_sequence(const struct sb_header_block *block);
+bool sb_header_has_keys(const struct sb_header_block *block);

@@ -1,0 +1,264 @@
+#include "format/keyring.h"
+
+#include <assert.h>
+#include <string.h>
+
+#include "base/util.h"
+
+static enum sb_status allocate(struct sb_keyring **keyring, struct sb_error *error)
+{
+    SB_TRY(sb_crypto_init(error));
+    *keyring = sb_secret_new(sizeof(**keyring));
+    return *keyring ? SB_OK : sb_fail(error, SB_NO_MEMORY, "out of memory for the keys");
+}
+
+void sb_keyring_free(struct sb_keyring *keyring)
+{
+    sb_secret_free(keyring);
+}
+
+enum sb_status sb_keyring_new(struct sb_keyring **keyring, unsigned entry_bytes, unsigned spares,
+                              struct sb_error *error)
+{
+    SB_TRY(allocate(keyring, error));
+    struct sb_header *header = &(*keyring)->header;
+    header->format = SB_FORMAT_VERSION;
+    header->entry_bytes = entry_bytes;
+    header->spares = spares;
+    sb_random(header->uuid, SB_UUID_BYTES);
+    header->uuid[6] = (uint8_t)((header->uuid[6] & 0x0f) | 0x40); /* RFC 4122, version 4 */
+    header->uuid[8] = (uint8_t)((header->uuid[8] & 0x3f) | 0x80);
+    sb_random((*keyring)->master, SB_KEY_BYTES);
+    return SB_OK;
+}
+
+void sb_keyring_follow(struct sb_keyring *keyring, const struct sb_header_block *block)
+{
+    struct sb_header header;
+    struct sb_error ignored;
+    if (sb_header_holds(block, keyring->master) &&
+        sb_header_decode(&header, block, "", &ignored) == SB_OK &&
+        header.sequence > keyring->header.sequence) {
+        keyring->header = header;
+        keyring->block = *block;
+    }
+}
+
+static bool same_slot(const struct sb_header *a, const struct sb_header *b, int slot)
+{
+    const struct sb_key_slot *x = &a->slots[slot];
+    const struct sb_key_slot *y = &b->slots[slot];
+    return x->used && y->used && memcmp(a->uuid, b->uuid, SB_UUID_BYTES) == 0 &&
+           memcmp(&x->cost, &y->cost, sizeof(x->cost)) == 0 &&
+           memcmp(x->salt, y->salt, SB_SALT_BYTES) == 0 &&
+           memcmp(x->wrapped, y->wrapped, SB_WRAPPED_BYTES) == 0;
+}
+
+struct attempt {
+    const struct sb_header_block *copies;
+    size_t count;
+    const struct sb_passphrase *passphrase;
+    int only_slot;
+    uint8_t *stretched;
+    struct sb_error starved; /* of a slot that could not be tried */
+    bool forged;             /* a slot opened, but no copy has the MAC that goes with it */
+};
+
+static bool try_slot(struct sb_keyring *keyring, struct attempt *attempt,
+                     const struct sb_header *header, int slot)
+{
+    const struct sb_key_slot *key = &header->slots[slot];
+    struct sb_error error;
+    if (sb_stretch(attempt->stretched, attempt->passphrase->bytes, attempt->passphrase->length,
+                   key->salt, &key->cost, &error) != SB_OK) {
+        attempt->starved = error;
+        return false;
+    }
+    if (!sb_unwrap(keyring->master, key->wrapped, attempt->stretched, header->uuid, SB_UUID_BYTES))
+        return false;
+
+    keyring->header = (struct sb_header){0};
+    for (size_t i = 0; i < attempt->count; i++)
+        sb_keyring_follow(keyring, &attempt->copies[i]);
+    attempt->forged |= keyring->header.sequence == 0;
+    keyring->opened_slot = slot;
+    /* A key that only a stale copy still holds has been removed. */
+    return same_slot(&keyring->header, header, slot);
+}
+
+/* Tries each slot of `header`, except those that `tried` has too. */
+static bool try_header(struct sb_keyring *keyring, struct attempt *attempt,
+                       const struct sb_header *header, const struct sb_header *tried)
+{
+    for (int slot = 0; slot < SB_KEY_SLOTS; slot++) {
+        bool wanted = attempt->only_slot == SB_ANY_SLOT || attempt->only_slot == slot;
+        if (wanted && header->slots[slot].used && !(tried && same_slot(header, tried, slot)) &&
+            try_slot(keyring, attempt, header, slot))
+            return true;
+    }
+    return false;
+}
+
+/* The copy that claims to be the newest may be a forgery, so the others get their turn. */
+static bool try_copies(struct sb_keyring *keyring, struct attempt *attempt,
+                       const struct sb_header *newest)
+{
+    if (try_header(keyring, attempt, newest, NULL))
+        return true;
+    for (size_t i = 0; i < attempt->count; i++) {
+        struct sb_header other;
+        struct sb_error ignored;
+        if (sb_header_decode(&other, &attempt->copies[i], "", &ignored) == SB_OK &&
+            try_header(keyring, attempt, &other, newest))
+            return true;
+    }
+    return false;
+}
+
+static enum sb_status explain_refusal(const struct attempt *attempt, const struct sb_header *newest,
+                                      const char *name, struct sb_error *error)
+{
+    if (attempt->forged)
+        return sb_fail(error, SB_INTEGRITY,
+                       "the header of %s is damaged or was tampered with; restore a backup with "
+                       "sb-ctl header restore",
+                       name);
+    if (attempt->starved.status != SB_OK) {
+        *error = attempt->starved;
+        return error->status;
+    }
+    int used = 0;
+    for (int slot = 0; slot < SB_KEY_SLOTS; slot++)
+        used += newest->slots[slot].used;
+    if (used == 0)
+        return sb_fail(error, SB_DENIED,
+                       "%s has no key slots: it was erased, and only a header backup can open it",
+                       name);
+    if (attempt->only_slot != SB_ANY_SLOT && !newest->slots[attempt->only_slot].used)
+        return sb_fail(error, SB_DENIED, "key slot %d of %s is empty; see sb-ctl key list",
+                       attempt->only_slot, name);
+    return sb_fail(error, SB_DENIED, "wrong passphrase or key for %s", name);
+}
+
+static enum sb_status check_slot_number(int slot, struct sb_error *error)
+{
+    if (slot < SB_ANY_SLOT || slot >= SB_KEY_SLOTS)
+        return sb_fail(error, SB_USAGE, "there is no key slot %d; use 0 to %d", slot,
+                       SB_KEY_SLOTS - 1);
+    return SB_OK;
+}
+
+enum sb_status sb_keyring_unlock(struct sb_keyring **keyring, const struct sb_header_block *copies,
+                                 size_t count, const struct sb_passphrase *passphrase, int slot,
+                                 const char *name, struct sb_error *error)
+{
+    *keyring = NULL;
+    struct sb_header newest;
+    SB_TRY(check_slot_number(slot, error));
+    SB_TRY(sb_header_newest(&newest, copies, count, name, error));
+    SB_TRY(allocate(keyring, error));
+
+    struct attempt attempt = {
+        .copies = copies,
+        .count = count,
+        .passphrase = passphrase,
+        .only_slot = slot,
+        .stretched = sb_secret_new(SB_KEY_BYTES),
+    };
+    enum sb_status status = SB_OK;
+    if (!attempt.stretched)
+        status = sb_fail(error, SB_NO_MEMORY, "out of memory for the keys");
+    else if (!try_copies(*keyring, &attempt, &newest))
+        status = explain_refusal(&attempt, &newest, name, error);
+    sb_secret_free(attempt.stretched);
+
+    if (status != SB_OK) {
+        sb_keyring_free(*keyring);
+        *keyring = NULL;
+    }
+    return status;
+}
+
+/* What making a slot needs to keep secret. */
+struct scratch {
+    uint8_t stretched[SB_KEY_BYTES];
+    uint8_t master[SB_KEY_BYTES];
+};
+
+/*
+ * Opens a slot from its encoded bytes, as the next unlock will. One wrong bit in the gigabyte that
+ * Argon2 went through would otherwise make a slot that no key opens.
+ */
+static enum sb_status prove_slot(const struct sb_keyring *keyring, const struct sb_header *header,
+                                 int slot, const struct sb_passphrase *passphrase,
+                                 struct scratch *scratch, struct sb_error *error)
+{
+    struct sb_header_block block;
+    struct sb_header decoded;
+    const struct sb_key_slot *key = &decoded.slots[slot];
+    sb_wipe(scratch, sizeof(*scratch));
+    sb_header_encode(&block, header, NULL);
+    SB_TRY(sb_header_decode(&decoded, &block, "the volume", error));
+    SB_TRY(sb_stretch(scratch->stretched, passphrase->bytes, passphrase->length, key->salt,
+                      &key->cost, error));
+    if (sb_unwrap(scratch->master, key->wrapped, scratch->stretched, decoded.uuid, SB_UUID_BYTES) &&
+        sb_equal(scratch->master, keyring->master, SB_KEY_BYTES))
+        return SB_OK;
+    return sb_fail(error, SB_IO,
+                   "the new key slot did not open when it was tried, so it was not stored; this "
+                   "machine's memory may be faulty");
+}
+
+static enum sb_status make_slot(struct sb_keyring *keyring, int slot,
+                                const struct sb_passphrase *passphrase, const struct sb_cost *cost,
+                                struct scratch *scratch, struct sb_error *error)
+{
+    struct sb_header header = keyring->header;
+    struct sb_key_slot *key = &header.slots[slot];
+    *key = (struct sb_key_slot){.used = true, .cost = *cost};
+    sb_random(key->salt, SB_SALT_BYTES);
+    SB_TRY(sb_stretch(scratch->stretched, passphrase->bytes, passphrase->length, key->salt, cost,
+                      error));
+    sb_wrap(key->wrapped, keyring->master, scratch->stretched, header.uuid, SB_UUID_BYTES);
+    SB_TRY(prove_slot(keyring, &header, slot, passphrase, scratch, error));
+    keyring->header = header;
+    return SB_OK;
+}
+
+enum sb_status sb_keyring_set_slot(struct sb_keyring *keyring, int *slot,
+                                   const struct sb_passphrase *passphrase,
+                                   const struct sb_cost *cost, struct sb_error *error)
+{
+    SB_TRY(check_slot_number(*slot, error));
+    if (!sb_cost_valid(cost))
+        return sb_fail(error, SB_USAGE, "the Argon2 cost is out of range");
+    if (passphrase->length == 0)
+        return sb_fail(error, SB_USAGE, "the passphrase is empty");
+    for (int i = 0; i < SB_KEY_SLOTS && *slot == SB_ANY_SLOT; i++)
+        if (!keyring->header.slots[i].used)
+            *slot = i;
+    if (*slot == SB_ANY_SLOT)
+        return sb_fail(error, SB_USAGE,
+                       "all %d key slots are in use; free one with sb-ctl key remove",
+                       SB_KEY_SLOTS);
+
+    struct scratch *scratch = sb_secret_new(sizeof(*scratch));
+    if (!scratch)
+        return sb_fail(error, SB_NO_MEMORY, "out of memory for the keys");
+    enum sb_status status = make_slot(keyring, *slot, passphrase, cost, scratch, error);
+    sb_secret_free(scratch);
+    return status;
+}
+
+void sb_keyring_clear_slot(struct sb_keyring *keyring, int slot)
+{
+    assert(slot >= 0 && slot < SB_KEY_SLOTS);
+    keyring->header.slots[slot] = (struct sb_key_slot){0};
+}
+
+const struct sb_header_block *sb_keyring_encode(struct sb_keyring *keyring)
+{
+    keyring->header.sequence++;
+    sb_header_encode(&keyring->block, &keyring->header, keyring->master);
+    return &keyring->block;
+}

@@ -1,0 +1,105 @@
+#include "format/layout.h"
+
+enum {
+    GROUP_NUGGETS = 32
+};
+
+/* A group is: upper pages, leaves' twin 0, leaves' twin 1, upper pages again, and its slots. */
+static uint64_t group_leaves(const struct sb_layout *layout)
+{
+    return (uint64_t)GROUP_NUGGETS * sb_nugget_leaves(layout);
+}
+
+static uint64_t upper_blocks(const struct sb_layout *layout)
+{
+    return layout->entry_bytes == SB_NARROW_ENTRY ? 16 : 32;
+}
+
+static uint64_t group_page_bytes(const struct sb_layout *layout)
+{
+    return 2 * (upper_blocks(layout) + group_leaves(layout)) * SB_BLOCK_BYTES;
+}
+
+static uint64_t group_offset(const struct sb_layout *layout, uint64_t group)
+{
+    return SB_FRONT_BYTES + layout->spares * SB_NUGGET_BYTES +
+           group * (group_page_bytes(layout) + GROUP_NUGGETS * SB_NUGGET_BYTES);
+}
+
+struct sb_layout sb_layout_of(unsigned entry_bytes, unsigned spares)
+{
+    return (struct sb_layout){entry_bytes, SB_BLOCK_BYTES / entry_bytes, spares};
+}
+
+struct sb_layout sb_layout_choose(bool wide, uint64_t nuggets)
+{
+    uint64_t spares = SB_MIN(SB_MAX(nuggets / 16, SB_MIN_SPARES), SB_MAX_SPARES);
+    return sb_layout_of(wide ? SB_WIDE_ENTRY : SB_NARROW_ENTRY, (unsigned)spares);
+}
+
+uint64_t sb_layout_fit(bool wide, uint64_t store_bytes)
+{
+    uint64_t fits = 0;
+    uint64_t too_many = store_bytes / SB_NUGGET_BYTES + 1;
+    while (too_many - fits > 1) {
+        uint64_t nuggets = fits + (too_many - fits) / 2;
+        struct sb_layout layout = sb_layout_choose(wide, nuggets);
+        if (sb_layout_store_bytes(&layout, nuggets) <= store_bytes)
+            fits = nuggets;
+        else
+            too_many = nuggets;
+    }
+    return fits;
+}
+
+uint64_t sb_layout_store_bytes(const struct sb_layout *layout, uint64_t nuggets)
+{
+    return sb_slot_offset(layout, layout->spares + nuggets - 1) + SB_NUGGET_BYTES;
+}
+
+uint64_t sb_header_offset(unsigned copy)
+{
+    return copy * SB_MIB;
+}
+
+uint64_t sb_record_offset(unsigned place, unsigned copy)
+{
+    return copy * SB_MIB + 64 * SB_KIB * (1 + place);
+}
+
+uint64_t sb_slot_offset(const struct sb_layout *layout, uint64_t slot)
+{
+    if (slot < layout->spares)
+        return SB_FRONT_BYTES + slot * SB_NUGGET_BYTES;
+    slot -= layout->spares;
+    return group_offset(layout, slot / GROUP_NUGGETS) + group_page_bytes(layout) +
+           slot % GROUP_NUGGETS * SB_NUGGET_BYTES;
+}
+
+uint64_t sb_page_offset(const struct sb_layout *layout, unsigned level, uint64_t index,
+                        unsigned twin, unsigned copy)
+{
+    uint64_t leaves = group_leaves(layout);
+    uint64_t block;
+    if (level == 0) {
+        block = upper_blocks(layout) + twin * leaves + index % leaves;
+    } else {
+        uint64_t parents = leaves / SB_FANOUT;
+        uint64_t position = level == 1 ? index % parents : parents + level - 2;
+        block = copy * (upper_blocks(layout) + 2 * leaves) + 2 * position + twin;
+    }
+    return group_offset(layout, sb_first_leaf(level, index) / leaves) + block * SB_BLOCK_BYTES;
+}
+
+uint64_t sb_level_pages(const struct sb_layout *layout, uint64_t nuggets, unsigned level)
+{
+    return sb_div_up(nuggets * sb_nugget_leaves(layout), sb_first_leaf(level, 1));
+}
+
+unsigned sb_top_level(const struct sb_layout *layout, uint64_t nuggets)
+{
+    unsigned level = 0;
+    while (sb_level_pages(layout, nuggets, level) > SB_ROOTS)
+        level++;
+    return level;
+}

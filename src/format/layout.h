@@ -1,0 +1,84 @@
+/*
+ * Where everything is on the store. No position depends on the volume's size or the tree's depth,
+ * so a volume grows by appending. docs/format.md draws the picture.
+ */
+#pragma once
+
+#include <stdbool.h>
+#include <stdint.h>
+
+#include "base/util.h"
+
+enum {
+    SB_BLOCK_BYTES = 4096,
+    SB_NUGGET_FLAKES = 256,
+    SB_MIN_SPARES = 8,
+    SB_MAX_SPARES = 128,
+
+    SB_NARROW_ENTRY = 32, /* bytes for a flake, in a leaf */
+    SB_WIDE_ENTRY = 256,
+    SB_MAX_LEAF_FLAKES = SB_BLOCK_BYTES / SB_NARROW_ENTRY,
+    SB_WIDE_LEAF_FLAKES = SB_BLOCK_BYTES / SB_WIDE_ENTRY,
+    SB_MAX_NUGGET_LEAVES = SB_NUGGET_FLAKES / SB_WIDE_LEAF_FLAKES,
+
+    SB_LINK_BYTES = 64,
+    SB_FANOUT_BITS = 6,
+    SB_FANOUT = 1 << SB_FANOUT_BITS,
+    SB_ROOTS = 32, /* links in the commit record */
+    SB_LEVELS = 6, /* the leaves are level 0 */
+
+    SB_RECORD_PLACES = 2,
+    SB_RECORD_COPIES = 2,
+};
+
+#define SB_NUGGET_BYTES SB_MIB
+#define SB_FRONT_BYTES (2 * SB_MIB) /* headers, commit records and the finished mark */
+#define SB_MARK_OFFSET (192 * SB_KIB)
+
+struct sb_layout {
+    unsigned entry_bytes;
+    unsigned leaf_flakes;
+    unsigned spares;
+};
+
+struct sb_layout sb_layout_of(unsigned entry_bytes, unsigned spares);
+
+/* The layout that a new volume of this many nuggets gets. */
+struct sb_layout sb_layout_choose(bool wide, uint64_t nuggets);
+
+/* The most nuggets that a new volume can have on a store of this size. */
+uint64_t sb_layout_fit(bool wide, uint64_t store_bytes);
+
+uint64_t sb_layout_store_bytes(const struct sb_layout *layout, uint64_t nuggets);
+
+uint64_t sb_header_offset(unsigned copy);
+uint64_t sb_record_offset(unsigned place, unsigned copy);
+uint64_t sb_slot_offset(const struct sb_layout *layout, uint64_t slot);
+uint64_t sb_page_offset(const struct sb_layout *layout, unsigned level, uint64_t index,
+                        unsigned twin, unsigned copy);
+
+/* How many pages a level has. */
+uint64_t sb_level_pages(const struct sb_layout *layout, uint64_t nuggets, unsigned level);
+
+/* The lowest level whose links all fit in the commit record. */
+unsigned sb_top_level(const struct sb_layout *layout, uint64_t nuggets);
+
+static inline unsigned sb_page_copies(unsigned level)
+{
+    return level == 0 ? 1 : 2;
+}
+
+static inline uint64_t sb_first_leaf(unsigned level, uint64_t index)
+{
+    return index << (SB_FANOUT_BITS * level);
+}
+
+static inline uint64_t sb_page_above(unsigned level, uint64_t leaf)
+{
+    return leaf >> (SB_FANOUT_BITS * level);
+}
+
+static inline unsigned sb_nugget_leaves(const struct sb_layout *layout)
+{
+    return SB_NUGGET_FLAKES / layout->leaf_flakes;
+}

@@ -1,0 +1,104 @@
+/* The commit record and the finished mark. */
+#pragma once
+
+#include <string.h>
+
+#include "counter/counter.h"
+#include "crypto/cipher.h"
+#include "format/layout.h"
+
+enum {
+    SB_RECORD_MAX_BYTES = 3 * SB_BLOCK_BYTES,
+    SB_MAX_REGIONS = 8,
+};
+#define SB_MAX_VOLUME_BYTES (UINT64_C(1) << 50)
+
+/* These numbers are on disk. */
+enum sb_strategy {
+    SB_FORWARD = 0,   /* one region, whose nuggets follow the active cipher as I/O touches them */
+    SB_SELECTIVE = 1, /* a region for each cipher, each a disk of its own */
+    SB_MIRRORED = 2,  /* a region for each cipher, all holding the same disk */
+};
+
+/* NULL if there is no such strategy. */
+const char *sb_strategy_name(unsigned strategy);
+
+struct sb_region {
+    uint64_t first_nugget;
+    uint64_t size; /* in bytes */
+    uint8_t cipher;
+    bool destroyed;
+    uint8_t wrapped_key[SB_WRAPPED_BYTES];
+    uint64_t flakes[SB_CIPHER_COUNT]; /* how many each cipher holds */
+};
+
+struct sb_record {
+    uint8_t uuid[SB_UUID_BYTES];
+    uint64_t version;
+    struct sb_counter_value base;
+    uint64_t nuggets;
+    uint8_t strategy;
+    uint8_t active;
+    bool converting;
+    unsigned regions;
+    struct sb_region region[SB_MAX_REGIONS];
+    uint8_t roots[SB_ROOTS * SB_LINK_BYTES];
+    uint32_t spare_slots[SB_MAX_SPARES];
+    bool has_device_key;
+    uint8_t wrapped_device_key[SB_WRAPPED_BYTES];
+    char counter[SB_COUNTER_ADDRESS_MAX];
+    uint8_t hash[SB_HASH_BYTES]; /* set by encoding and decoding */
+};
+
+/* A record holds wrapped keys, which a panic must leave nowhere: wipe each that goes out of use. */
+static inline void sb_record_wipe(struct sb_record *record)
+{
+    sb_wipe(record, sizeof(*record));
+}
+
+/* Whether the commit wrote any page. */
+bool sb_record_has_journal(const struct sb_record *record);
+
+/* Marks every region but the last as destroyed. */
+void sb_record_drop_mirror_keys(struct sb_record *record);
+
+/* The length that the first block claims, or 0. */
+size_t sb_record_length(const uint8_t *bytes);
+
+/* Returns the length, a multiple of the block size. */
+size_t sb_record_encode(uint8_t bytes[static SB_RECORD_MAX_BYTES], struct sb_record *record,
+                        const uint8_t master[static SB_KEY_BYTES]);
+
+/*
+ * Returns 0, -EBADMSG if the checksum or the MAC is wrong, or -ENOTSUP if they hold but a field is
+ * out of bounds. With `master` NULL the MAC is not checked.
+ */
+int sb_record_decode(struct sb_record *record, const uint8_t *bytes, size_t available,
+                     const uint8_t *master);
+
+/* The block that says: the commit with this hash has finished. */
+void sb_mark_encode(uint8_t block[static SB_BLOCK_BYTES], const uint8_t hash[static SB_HASH_BYTES],
+                    const uint8_t master[static SB_KEY_BYTES]);
+
+static inline bool sb_record_has_no_counter(const struct sb_record *record)
+{
+    return sb_counter_is_none(record->counter);
+}
+
+static inline uint64_t sb_region_first_flake(const struct sb_region *region)
+{
+    return region->first_nugget * SB_NUGGET_FLAKES;
+}
+
+static inline uint64_t sb_region_flakes(const struct sb_region *region)
+{
+    return region->size / SB_FLAKE_BYTES;
+}
+
+static inline uint64_t sb_region_nuggets(const struct sb_region *region)
+{
+    return sb_div_up(region->size, SB_NUGGET_BYTES);
+}
+
+/* The region that a flake of the volume belongs to. */
+unsigned sb_region_of(const struct sb_record *record, uint64_t flake);

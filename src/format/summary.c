@@ -1,0 +1,26 @@
+#include "format/summary.h"
+
+#include "format/anchor.h"
+
+void sb_record_summarise(struct sb_summary *summary, const struct sb_record *record)
+{
+    *summary = (struct sb_summary){
+        .version = record->version,
+        .base_version = sb_anchor_version(&record->base, record->uuid),
+        .strategy = (enum sb_strategy)record->strategy,
+        .active = record->active,
+        .converting = record->converting,
+        .regions = record->regions,
+    };
+    memcpy(summary->uuid, record->uuid, SB_UUID_BYTES);
+    memcpy(summary->counter, record->counter, sizeof(summary->counter));
+    for (unsigned i = 0; i < record->regions; i++) {
+        const struct sb_region *region = &record->region[i];
+        struct sb_region_info *info = &summary->region[i];
+        info->cipher = sb_cipher_by_id(region->cipher);
+        info->size = region->size;
+        info->destroyed = region->destroyed;
+        for (unsigned cipher = 0; cipher < SB_CIPHER_COUNT; cipher++)
+            info->bytes_by_cipher[cipher] = region->flakes[cipher] * SB_FLAKE_BYTES;
+    }
+}

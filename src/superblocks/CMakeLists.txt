@@ -1,0 +1,2 @@
+add_library(sb_superblocks STATIC headers.c records.c)
+target_link_libraries(sb_superblocks PUBLIC sb_format sb_store)

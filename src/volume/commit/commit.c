@@ -1,0 +1,242 @@
+#include "volume/commit/commit.h"
+
+#include <errno.h>
+
+#include "base/clock.h"
+#include "format/anchor.h"
+#include "volume/commit/private.h"
+#include "volume/core/keys.h"
+#include "volume/core/store_io.h"
+#include "volume/space/discard.h"
+#include "volume/space/spares.h"
+
+int sb_commit_new(struct sb_volume *volume)
+{
+    volume->commit = calloc(1, sizeof(*volume->commit));
+    if (!volume->commit)
+        return -ENOMEM;
+    volume->commit->open = 1;
+    volume->commit->last.place = 1; /* A new volume's first record goes to place 0. */
+    return 0;
+}
+
+int sb_commit_equip(struct sb_volume *volume)
+{
+    return volume->read_only ? 0 : sb_snapshot_init(&volume->commit->snapshot, volume);
+}
+
+void sb_commit_free(struct sb_volume *volume)
+{
+    if (volume->commit) {
+        sb_snapshot_destroy(&volume->commit->snapshot);
+        sb_wipe(volume->commit, sizeof(*volume->commit)); /* Its records hold wrapped keys. */
+    }
+    free(volume->commit);
+}
+
+const struct sb_last_commit *sb_commit_last(const struct sb_volume *volume)
+{
+    return &volume->commit->last;
+}
+
+void sb_commit_follow(struct sb_volume *volume, const struct sb_record *record, unsigned place,
+                      bool confirmed)
+{
+    struct sb_last_commit *last = &volume->commit->last;
+    last->record = *record;
+    last->place = place;
+    last->confirmed = confirmed;
+    sb_commit_skip_past(volume, record->version);
+}
+
+void sb_commit_set_anchor(struct sb_volume *volume, const struct sb_counter_value *value)
+{
+    volume->commit->anchor = *value;
+}
+
+void sb_commit_skip_past(struct sb_volume *volume, uint64_t version)
+{
+    volume->commit->highest_version = SB_MAX(volume->commit->highest_version, version);
+}
+
+/* Step 1. */
+static void close_transaction(struct sb_volume *volume)
+{
+    struct sb_commit *commit = volume->commit;
+    sb_snapshot_take(&commit->snapshot, volume);
+    sb_spares_close_transaction(volume->spares);
+
+    commit->record = volume->record;
+    commit->record.version = commit->highest_version + 1;
+    commit->record.base = commit->anchor;
+    commit->bumps =
+        !volume->counter->absent && (volume->bump > SB_BUMP_MAX_SECONDS || commit->must_bump ||
+                                     sb_bump_deadline(volume) <= sb_now_ms());
+    commit->unbumped_at = commit->bumps         ? 0
+                          : commit->unbumped_at ? commit->unbumped_at
+                                                : volume->changed_at;
+    commit->must_bump = false;
+    volume->changed_at = 0;
+    commit->open_bytes = 0;
+    commit->open++;
+    commit->in_flight = true;
+    commit->sealed = commit->durable = false;
+}
+
+static int seal(struct sb_volume *volume)
+{
+    struct sb_commit *commit = volume->commit;
+    int rc = sb_snapshot_seal(&commit->snapshot, volume, commit->record.roots);
+    if (rc) {
+        struct sb_error why;
+        sb_fail_errno(&why, rc, "cannot seal the tree");
+        sb_give_up(volume, &why);
+        return -EIO;
+    }
+    commit->encoded_length = sb_record_encode(commit->encoded, &commit->record, sb_master(volume));
+    commit->sealed = true;
+    return 0;
+}
+
+/* A record that is still on its way when this process dies must find the next open waiting. */
+static int unmark(struct sb_volume *volume)
+{
+    if (volume->commit->unmarked || volume->store->fence_ms == 0 ||
+        sb_record_has_journal(&volume->commit->last.record))
+        return 0;
+    uint8_t *zeros = memset(sb_own_workspace(volume, SB_COMMITTER)->block, 0, SB_BLOCK_BYTES);
+    int rc = sb_save(volume, &(struct sb_io){zeros, SB_BLOCK_BYTES, SB_MARK_OFFSET}, 1);
+    volume->commit->unmarked = rc == 0;
+    return rc;
+}
+
+/* Step 2. A retry writes the same bytes to the same places. */
+static int write_out(struct sb_volume *volume)
+{
+    struct sb_commit *commit = volume->commit;
+    bool is_retry = commit->sealed;
+    int rc = is_retry ? 0 : seal(volume);
+    if (rc)
+        return rc;
+
+    struct sb_io records[SB_RECORD_COPIES];
+    for (unsigned copy = 0; copy < SB_RECORD_COPIES; copy++)
+        records[copy] = (struct sb_io){commit->encoded, commit->encoded_length,
+                                       sb_record_offset(!commit->last.place, copy)};
+    rc = unmark(volume);
+    if (rc == 0)
+        rc = sb_save(volume, commit->snapshot.ios, commit->snapshot.io_count);
+    if (rc == 0)
+        rc = sb_save(volume, records, SB_RECORD_COPIES);
+    if (rc && rc != -ENOTCONN && !is_retry)
+        sb_log(SB_LOG_ERROR, "%s: a commit failed, and will be retried: %s", volume->store->name,
+               strerror(-rc));
+    return rc;
+}
+
+void sb_commit_mark(struct sb_volume *volume, const struct sb_record *record)
+{
+    uint8_t *mark = sb_own_workspace(volume, SB_COMMITTER)->block;
+    sb_mark_encode(mark, record->hash, sb_master(volume));
+    /* Without the mark, the next open checks this commit instead: it is no loss. */
+    sb_save(volume, &(struct sb_io){mark, SB_BLOCK_BYTES, SB_MARK_OFFSET}, 1);
+}
+
+void sb_commit_mark_closed(struct sb_volume *volume)
+{
+    sb_commit_mark(volume, &volume->commit->last.record);
+}
+
+/* Step 4. Only the first try backs off: later ones fail at once, and come again. */
+static int confirm(struct sb_volume *volume, struct sb_counter_value *anchor)
+{
+    struct sb_commit *commit = volume->commit;
+    if (!commit->bumps) {
+        if (commit->snapshot.count > 0)
+            sb_commit_mark(volume, &commit->record);
+        return 0;
+    }
+
+    struct sb_error why = {0};
+    sb_anchor_name(anchor, &commit->record, sb_master(volume));
+    enum sb_status status = (commit->durable ? sb_counter_bump_once : sb_counter_bump)(
+        volume->counter, &commit->record.base, anchor, &why);
+    why.status = status;
+    if (status != SB_OK || commit->durable)
+        sb_note_doubt(volume, &why); /* Rule 2: no later record while the counter is in doubt. */
+    commit->durable = true;
+    return status == SB_OK ? 0 : -EIO;
+}
+
+/* Step 5. */
+static void finish(struct sb_volume *volume, const struct sb_counter_value *anchor)
+{
+    struct sb_commit *commit = volume->commit;
+    if (volume->discard)
+        sb_discard_freed(volume, &commit->snapshot);
+    sb_snapshot_finish(&commit->snapshot, volume);
+    sb_spares_finish_commit(volume->spares);
+
+    sb_commit_follow(volume, &commit->record, !commit->last.place, true);
+    commit->last_wants_mark = commit->bumps && commit->snapshot.count > 0;
+    commit->anchor = *anchor;
+    commit->finished = commit->open - 1;
+    commit->in_flight = false;
+    volume->statistics.commits++;
+    volume->statistics.bumps += commit->bumps;
+}
+
+int sb_commit_run(struct sb_volume *volume)
+{
+    struct sb_commit *commit = volume->commit;
+    uint64_t start = sb_now_ns();
+    if (!commit->in_flight)
+        close_transaction(volume);
+    struct sb_counter_value anchor = commit->anchor;
+
+    sb_unlock(volume);
+    /* A record that the counter may name is not written again: a cut could tear it. */
+    int rc = commit->durable ? 0 : write_out(volume);
+    if (rc == 0 && !commit->durable)
+        rc = sb_barrier(volume); /* Step 3. */
+    if (rc == 0)
+        rc = confirm(volume, &anchor);
+    sb_lock(volume);
+
+    if (rc == 0)
+        finish(volume, &anchor);
+    commit->last_duration_ns = sb_now_ns() - start;
+    return rc;
+}
+
+enum sb_status sb_commit_catch_up(struct sb_volume *volume, struct sb_error *error)
+{
+    struct sb_commit *commit = volume->commit;
+    struct sb_counter_value name;
+    sb_anchor_name(&name, &commit->last.record, sb_master(volume));
+    if (sb_equal(&name, &commit->anchor, sizeof(name)))
+        return SB_OK;
+    SB_TRY(sb_counter_bump(volume->counter, &commit->anchor, &name, error));
+    commit->anchor = name;
+    volume->statistics.bumps++;
+    return SB_OK;
+}
+
+void sb_commit_mark_late(struct sb_volume *volume)
+{
+    if (!volume->commit->last_wants_mark || !sb_is_writable(volume))
+        return;
+    volume->commit->last_wants_mark = false;
+    sb_unlock(volume);
+    sb_commit_mark(volume, &volume->commit->last.record);
+    sb_lock(volume);
+}
+
+const uint8_t *sb_commit_drop_mirror_keys(struct sb_volume *volume)
+{
+    struct sb_commit *commit = volume->commit;
+    sb_record_drop_mirror_keys(&commit->last.record);
+    sb_record_drop_mirror_keys(&commit->record);
+    sb_wipe(commit->encoded, sizeof(commit->encoded));
+    return commit->in_flight && commit->durable ? commit->record.hash : commit->last.record.hash;
+}

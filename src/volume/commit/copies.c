@@ -1,0 +1,159 @@
+#include "volume/commit/copies.h"
+
+#include <errno.h>
+
+#include "superblocks/headers.h"
+#include "superblocks/medium.h"
+#include "superblocks/records.h"
+#include "volume/commit/commit.h"
+#include "volume/core/keys.h"
+#include "volume/core/store_io.h"
+
+static void inspect_headers(struct sb_volume *volume, struct sb_copies *copies)
+{
+    const struct sb_keyring *keyring = &volume->secrets->keyring;
+    for (unsigned copy = 0; copy < SB_HEADER_COPIES; copy++) {
+        struct sb_header_block block;
+        unsigned readings = 0;
+        int rc;
+        do
+            rc = sb_load(volume, &(struct sb_io){&block, sizeof(block), sb_header_offset(copy)}, 1);
+        while (rc == 0 && memcmp(&block, &keyring->block, sizeof(block)) != 0 &&
+               sb_read_again(volume->store, &readings));
+        if (rc) {
+            copies->unread |= 1U << copy;
+        } else if (memcmp(&block, &keyring->block, sizeof(block)) != 0) {
+            copies->foreign |= 1U << copy;
+            copies->stale |= (unsigned)sb_header_holds(&block, keyring->master) << copy;
+        }
+    }
+}
+
+struct sb_copies sb_inspect_copies(struct sb_volume *volume)
+{
+    const struct sb_last_commit *last = sb_commit_last(volume);
+    struct sb_copies copies = {0};
+    inspect_headers(volume, &copies);
+    for (unsigned copy = 0; copy < SB_RECORD_COPIES; copy++) {
+        SB_AUTO(sb_record_wipe) struct sb_record record;
+        int rc = sb_record_read(&record, volume->store, last->place, copy, NULL);
+        if (rc == -EIO || rc == -ENOTCONN)
+            copies.unread |= 1U << (SB_HEADER_COPIES + copy);
+        else if (rc || memcmp(record.hash, last->record.hash, SB_HASH_BYTES) != 0)
+            copies.foreign |= 1U << (SB_HEADER_COPIES + copy);
+    }
+    copies.benign = copies.stale | (last->confirmed ? 0 : SB_RECORD_COPY_BITS);
+    return copies;
+}
+
+void sb_volume_check_copies(struct sb_volume *volume, unsigned *logged)
+{
+    sb_lock(volume);
+    sb_token_take(volume, SB_COMMITTER);
+    bool given_up = volume->failure.status != SB_OK && !volume->failure_may_pass;
+    sb_unlock(volume);
+
+    struct sb_copies copies = given_up ? (struct sb_copies){0} : sb_inspect_copies(volume);
+    unsigned foreign = copies.foreign;
+    /* Only a writable open tidies up after a cut that came between two copies. */
+    unsigned news = foreign & ~*logged & ~(volume->read_only ? copies.benign : 0);
+    for (unsigned bit = 0; bit < SB_HEADER_COPIES + SB_RECORD_COPIES; bit++)
+        if (news >> bit & 1)
+            sb_log(SB_LOG_WARNING, "%s: copy %u of the %s was changed on the store",
+                   volume->store->name, bit % SB_HEADER_COPIES,
+                   bit < SB_HEADER_COPIES ? "header" : "commit record");
+    *logged = foreign;
+
+    bool header_gone = (foreign & SB_HEADER_COPY_BITS) == SB_HEADER_COPY_BITS;
+    if (header_gone || (foreign & SB_RECORD_COPY_BITS) == SB_RECORD_COPY_BITS) {
+        struct sb_error why;
+        sb_fail(&why, SB_INTEGRITY,
+                "the store was changed or rolled back: its %s is not this "
+                "volume's own",
+                header_gone ? "header" : "commit record");
+        sb_give_up(volume, &why);
+    }
+
+    /* The counter may die with the machine. Damage must not then look like an unfinished commit. */
+    SB_LOCKED(&volume->lock);
+    sb_commit_mark_late(volume);
+    sb_token_return(volume, SB_COMMITTER);
+}
+
+void sb_follow_headers(struct sb_volume *volume)
+{
+    for (unsigned copy = 0; copy < SB_HEADER_COPIES; copy++) {
+        struct sb_header_block block;
+        sb_header_fetch(&block, volume->store, copy);
+        sb_keyring_follow(&volume->secrets->keyring, &block);
+    }
+}
+
+enum sb_status sb_heal_headers(struct sb_volume *volume, struct sb_error *error)
+{
+    sb_token_take(volume, SB_COMMITTER);
+    sb_unlock(volume);
+    struct sb_copies copies = {0};
+    inspect_headers(volume, &copies);
+    unsigned bad = copies.foreign | copies.unread;
+    /* If neither could be read, there is no telling which one is safe to overwrite. */
+    bad = copies.unread == SB_HEADER_COPY_BITS ? 0 : bad;
+    bool healed =
+        bad && sb_header_write(&volume->watched, &volume->secrets->keyring.block, error) == SB_OK;
+    for (unsigned copy = 0; copy < SB_HEADER_COPIES; copy++)
+        if (bad >> copy & 1)
+            sb_log(SB_LOG_WARNING, "%s: copy %u of the header was %s, and %s restored",
+                   volume->store->name, copy, copies.stale >> copy & 1 ? "out of date" : "damaged",
+                   healed ? "has been" : "could not be");
+    sb_lock(volume);
+    sb_token_return(volume, SB_COMMITTER);
+    return sb_need_writable(volume, error);
+}
+
+void sb_volume_get_header(struct sb_volume *volume, struct sb_header_block *block)
+{
+    SB_LOCKED(&volume->lock);
+    *block = volume->secrets->keyring.block;
+}
+
+static enum sb_status check_successor(const struct sb_volume *volume,
+                                      const struct sb_header_block *block, struct sb_error *error)
+{
+    const struct sb_keyring *keyring = &volume->secrets->keyring;
+    const char *name = volume->store->name;
+    struct sb_header header;
+    SB_TRY(sb_need_writable(volume, error));
+    if (!sb_header_holds(block, keyring->master))
+        return sb_fail(error, SB_USAGE, "that header belongs to another volume than %s", name);
+    SB_TRY(sb_header_decode(&header, block, name, error));
+    if (header.sequence != keyring->header.sequence + 1)
+        return sb_fail(error, SB_BUSY, "the header of %s has changed meanwhile; try again", name);
+    return SB_OK;
+}
+
+/* With the token and the lock. The store is the watched one: a failed barrier may lose data too. */
+static enum sb_status replace_header(struct sb_volume *volume, const struct sb_header_block *block,
+                                     struct sb_error *error)
+{
+    SB_TRY(check_successor(volume, block, error));
+    sb_unlock(volume);
+    enum sb_status status = sb_header_write(&volume->watched, block, error);
+    bool taken = status == SB_OK;
+    for (unsigned copy = 0; copy < SB_HEADER_COPIES && !taken; copy++)
+        taken = sb_header_reads_back(&volume->watched, block, copy);
+    sb_lock(volume);
+
+    if (taken)
+        sb_keyring_follow(&volume->secrets->keyring, block);
+    return status;
+}
+
+enum sb_status sb_volume_set_header(struct sb_volume *volume, const struct sb_header_block *block,
+                                    struct sb_error *error)
+{
+    SB_LOCKED(&volume->lock);
+    sb_token_take(volume, SB_COMMITTER);
+    enum sb_status status = replace_header(volume, block, error);
+    sb_token_return(volume, SB_COMMITTER);
+    return status;
+}

@@ -1,0 +1,216 @@
+/* When commits run, who runs them, and who waits for them. */
+#include <errno.h>
+
+#include "base/clock.h"
+#include "volume/commit/private.h"
+#include "volume/space/spares.h"
+
+#define COMMIT_BYTES (256 * SB_MIB)
+
+enum {
+    COMMIT_MS = 5000,
+    RETRY_MS = 1000,
+};
+
+/* The last transaction that holds a change. */
+static uint64_t last_changed(const struct sb_volume *volume)
+{
+    return volume->commit->open - !volume->changed_at;
+}
+
+static bool is_tree_full(const struct sb_volume *volume)
+{
+    struct sb_tree_load load = sb_tree_load(volume);
+    return load.dirty >= load.limit;
+}
+
+void sb_commit_note_write(struct sb_volume *volume, bool by_client, uint64_t bytes)
+{
+    /* Even a change of nothing may rest on one that is not yet durable, such as a move. */
+    if (by_client)
+        volume->commit->last_client = last_changed(volume);
+    volume->commit->open_bytes += bytes;
+}
+
+bool sb_commit_is_heavy(const struct sb_volume *volume)
+{
+    struct sb_tree_load load = sb_tree_load(volume);
+    return volume->commit->open_bytes >= COMMIT_BYTES || load.dirty >= load.limit * 3 / 4;
+}
+
+/* Answers the waiters of finished transactions, and with `failure` all the others too. */
+static void answer_waiters(struct sb_volume *volume, int failure)
+{
+    uint64_t finished = volume->commit->finished;
+    struct sb_flush *ready = NULL;
+    for (struct sb_flush **at = &volume->commit->waiters; *at;) {
+        struct sb_flush *flush = *at;
+        if (failure || flush->transaction <= finished) {
+            *at = flush->next;
+            flush->next = ready;
+            ready = flush;
+        } else {
+            at = &flush->next;
+        }
+    }
+    if (!ready)
+        return;
+
+    sb_unlock(volume);
+    while (ready) {
+        struct sb_flush *flush = ready;
+        ready = flush->next;
+        flush->done(flush, flush->transaction <= finished ? 0 : failure);
+    }
+    sb_lock(volume);
+}
+
+static int commit_through(struct sb_volume *volume, uint64_t transaction)
+{
+    struct sb_commit *commit = volume->commit;
+    while (commit->finished < transaction) {
+        if (sb_token_is_taken(volume, SB_COMMITTER)) {
+            sb_token_await(volume, SB_COMMITTER);
+            continue;
+        }
+        sb_token_take(volume, SB_COMMITTER);
+        int rc = sb_is_writable(volume) || volume->failure_may_pass ? sb_commit_run(volume) : -EIO;
+        sb_token_return(volume, SB_COMMITTER);
+        answer_waiters(volume, rc);
+        if (rc)
+            return rc;
+    }
+    return 0;
+}
+
+int sb_commit_changes(struct sb_volume *volume)
+{
+    return commit_through(volume, last_changed(volume));
+}
+
+int sb_commit_soonest(struct sb_volume *volume)
+{
+    return commit_through(volume, volume->commit->in_flight ? volume->commit->open - 1
+                                                            : last_changed(volume));
+}
+
+enum sb_status sb_commit_and_bump(struct sb_volume *volume, struct sb_error *error)
+{
+    SB_TRY(sb_need_writable(volume, error));
+    sb_note_change(volume);
+    volume->commit->must_bump = true;
+    int rc = sb_commit_changes(volume);
+    if (rc == 0)
+        return SB_OK;
+    if (volume->failure.status == SB_OK)
+        return sb_fail_errno(error, rc, "cannot commit to %s", volume->store->name);
+    return sb_fail(error, volume->failure.status, "cannot commit to %s: %s", volume->store->name,
+                   volume->failure.message);
+}
+
+enum sb_status sb_overwrite_old_records(struct sb_volume *volume, struct sb_error *error)
+{
+    for (unsigned place = 0; place < SB_RECORD_PLACES; place++)
+        SB_TRY(sb_commit_and_bump(volume, error));
+    return SB_OK;
+}
+
+int sb_commit_make_room(struct sb_volume *volume)
+{
+    int rc = 0;
+    while (rc == 0 && is_tree_full(volume))
+        rc = sb_commit_changes(volume);
+    return rc == 0 && !sb_is_writable(volume) ? -EROFS : rc;
+}
+
+int sb_commit_admit(struct sb_volume *volume, struct sb_workspace **work)
+{
+    for (;;) {
+        int rc = sb_commit_make_room(volume);
+        if (rc)
+            return rc;
+        *work = sb_workspace_take(volume);
+        if (!is_tree_full(volume))
+            return 0;
+        sb_workspace_return(volume, *work);
+    }
+}
+
+int sb_volume_flush(struct sb_volume *volume)
+{
+    SB_LOCKED(&volume->lock);
+    return commit_through(volume, volume->commit->last_client);
+}
+
+bool sb_volume_flush_is_quick(struct sb_volume *volume)
+{
+    enum {
+        QUICK_NS = 150000,
+        FEW_PAGES = 16
+    };
+    SB_LOCKED(&volume->lock);
+    return !sb_token_is_taken(volume, SB_COMMITTER) &&
+           volume->commit->last_duration_ns < QUICK_NS && sb_tree_load(volume).dirty <= FEW_PAGES;
+}
+
+void sb_volume_flush_async(struct sb_volume *volume, struct sb_flush *flush)
+{
+    struct sb_commit *commit = volume->commit;
+    sb_lock(volume);
+    bool queued = volume->in_background && commit->finished < commit->last_client;
+    int rc = 0;
+    if (queued) {
+        flush->transaction = commit->last_client;
+        flush->next = commit->waiters;
+        commit->waiters = flush;
+    } else {
+        rc = commit_through(volume, commit->last_client);
+    }
+    sb_unlock(volume);
+
+    if (queued)
+        sb_wake(volume, SB_COMMITTER);
+    else
+        flush->done(flush, rc);
+}
+
+bool sb_volume_flushes_every_write(const struct sb_volume *volume)
+{
+    return volume->bump == SB_BUMP_WRITE;
+}
+
+/* When a commit that no client waits for must start. */
+static uint64_t commit_deadline(const struct sb_volume *volume)
+{
+    const struct sb_commit *commit = volume->commit;
+    if (!sb_is_writable(volume))
+        return volume->failure_may_pass ? 0 : UINT64_MAX;
+    if (commit->in_flight || (volume->changed_at && (sb_commit_is_heavy(volume) ||
+                                                     sb_spares_want_commit(volume->spares))))
+        return 0;
+    uint64_t by_age = volume->changed_at ? volume->changed_at + COMMIT_MS : UINT64_MAX;
+    uint64_t by_bump = sb_bump_deadline(volume);
+    return SB_MIN(by_age, by_bump);
+}
+
+uint64_t sb_commit_step(struct sb_volume *volume)
+{
+    struct sb_commit *commit = volume->commit;
+    if (sb_token_is_taken(volume, SB_COMMITTER)) {
+        sb_token_await(volume, SB_COMMITTER);
+        return 0;
+    }
+    uint64_t due = commit_deadline(volume);
+    due = commit->waiters ? 0 : SB_MAX(due, commit->next_retry);
+    if (due > sb_now_ms())
+        return due;
+    if (commit_through(volume, commit->finished + 1) != 0)
+        commit->next_retry = sb_now_ms() + RETRY_MS;
+    return 0;
+}
+
+void sb_commit_answer_all(struct sb_volume *volume)
+{
+    while (volume->commit->waiters)
+        commit_through(volume, volume->commit->finished + 1);
+}

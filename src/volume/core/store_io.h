@@ -1,0 +1,22 @@
+/* The store, with its traffic counted. A lost store and a failed barrier give the volume up. */
+#pragma once
+
+#include "volume/core/state.h"
+
+/* Sets up volume->watched. Nothing here is called under the lock. */
+void sb_watch_store(struct sb_volume *volume);
+
+int sb_load(struct sb_volume *volume, const struct sb_io *ios, size_t count);
+int sb_save(struct sb_volume *volume, const struct sb_io *ios, size_t count);
+int sb_barrier(struct sb_volume *volume);
+
+/* Appends a block to a list of transfers, as part of the last one where it continues that. */
+static inline void sb_io_append(struct sb_io *ios, size_t *count, uint8_t *block, uint64_t offset)
+{
+    struct sb_io *last = *count ? &ios[*count - 1] : NULL;
+    if (last && last->offset + last->length == offset &&
+        (uint8_t *)last->buffer + last->length == block)
+        last->length += SB_BLOCK_BYTES;
+    else
+        ios[(*count)++] = (struct sb_io){block, SB_BLOCK_BYTES, offset};
+}

@@ -1,0 +1,105 @@
+#include "volume/open/background.h"
+
+#include <errno.h>
+
+#include "base/clock.h"
+#include "volume/commit/commit.h"
+#include "volume/regions/convert.h"
+#include "volume/settle/settle.h"
+
+enum {
+    CHECK_COPIES_MS = 3000
+};
+
+struct runner {
+    struct sb_volume *volume;
+    enum sb_task task;
+    pthread_t thread;
+};
+
+struct sb_background {
+    struct runner runners[SB_TASKS];
+    unsigned started;
+    uint64_t next_check;
+    unsigned logged_copies;
+};
+
+static uint64_t commit_or_check(struct sb_volume *volume)
+{
+    struct sb_background *background = volume->background;
+    if (sb_now_ms() < background->next_check) {
+        uint64_t next = sb_commit_step(volume);
+        return SB_MIN(next, background->next_check);
+    }
+    sb_unlock(volume);
+    sb_volume_check_copies(volume, &background->logged_copies);
+    sb_lock(volume);
+    background->next_check = sb_now_ms() + CHECK_COPIES_MS;
+    return 0;
+}
+
+/* A step returns when to take the next: a time, UINT64_MAX once woken, or 0 if it may have waited.
+ */
+static const struct {
+    const char *name;
+    uint64_t (*step)(struct sb_volume *volume);
+} tasks[SB_TASKS] = {
+    [SB_COMMITTER] = {"sb-commit", commit_or_check},
+    [SB_SETTLER] = {"sb-settle", sb_settle_step},
+    [SB_CONVERTER] = {"sb-convert", sb_convert_step},
+};
+
+static void *run(void *argument)
+{
+    const struct runner *runner = argument;
+    struct sb_volume *volume = runner->volume;
+    SB_LOCKED(&volume->lock);
+    while (!volume->stopping) {
+        uint64_t next = tasks[runner->task].step(volume);
+        if (next == UINT64_MAX)
+            pthread_cond_wait(&volume->wakeups[runner->task], &volume->lock);
+        else if (next > 0)
+            sb_cond_wait_until(&volume->wakeups[runner->task], &volume->lock, next);
+    }
+    return NULL;
+}
+
+enum sb_status sb_background_start(struct sb_volume *volume, struct sb_error *error)
+{
+    if (!volume->threads)
+        return SB_OK;
+
+    SB_LOCKED(&volume->lock);
+    struct sb_background *background = volume->background = calloc(1, sizeof(*background));
+    int rc = background ? 0 : -ENOMEM;
+    for (enum sb_task task = 0; task < (volume->read_only ? 1 : SB_TASKS) && rc == 0; task++) {
+        struct runner *runner = &background->runners[task];
+        *runner = (struct runner){.volume = volume, .task = task};
+        background->next_check = sb_now_ms() + CHECK_COPIES_MS;
+        rc = sb_thread_start(&runner->thread, tasks[task].name, run, runner);
+        background->started += rc == 0;
+    }
+    volume->in_background = rc == 0;
+    return rc ? sb_fail_errno(error, rc, "cannot start a thread") : SB_OK;
+}
+
+void sb_background_stop(struct sb_volume *volume)
+{
+    struct sb_background *background = volume->background;
+    if (!background)
+        return;
+    sb_lock(volume);
+    volume->stopping = true;
+    volume->in_background = false;
+    sb_unlock(volume);
+    for (enum sb_task task = background->started; task-- > 0;) {
+        sb_wake(volume, task);
+        pthread_join(background->runners[task].thread, NULL);
+    }
+
+    SB_LOCKED(&volume->lock);
+    volume->stopping = false;
+    sb_commit_answer_all(volume);
+    free(background);
+    volume->background = NULL;
+}

@@ -1,0 +1,67 @@
+/*
+ * The Merkle tree behind a bounded cache. Everything here is called under the lock.
+ *
+ * A cached page pins its parent, and a changed page stays pinned until its commit has finished.
+ * So a page that must be read from the store is always the one that its parent's link names.
+ */
+#pragma once
+
+#include "volume/core/workspace.h"
+#include "volume/tree/held.h"
+
+struct sb_page {
+    uint8_t *data;
+    struct sb_page *parent;
+    uint64_t index;
+    unsigned level;
+    unsigned pins;
+    bool loading, dirty;
+    int error;
+    struct sb_held held; /* of a leaf: home places, by index in the nugget */
+    uint8_t *snapshot;   /* its copy in the commit in flight */
+    struct sb_page *chain, *older, *newer;
+};
+
+int sb_tree_new(struct sb_volume *volume, size_t cache_bytes);
+void sb_tree_free(struct sb_volume *volume);
+
+/* The highest level on the store. */
+unsigned sb_tree_top(const struct sb_volume *volume);
+
+struct sb_tree_load {
+    size_t dirty;    /* pages in the open transaction */
+    size_t limit;    /* no change starts at or above this */
+    size_t capacity; /* the limit, plus what the changes under way can add */
+};
+
+struct sb_tree_load sb_tree_load(const struct sb_volume *volume);
+
+/* For snapshot.c. Lists the changed pages, children first, and passes their pins to the caller. */
+size_t sb_tree_take_dirty(struct sb_volume *volume, struct sb_page **pages);
+
+/* Pins a page; may wait. One that was never written is all zeros. */
+int sb_tree_get(struct sb_volume *volume, struct sb_workspace *work, unsigned level, uint64_t index,
+                struct sb_page **page);
+void sb_tree_put(struct sb_volume *volume, struct sb_page *page);
+
+/* Adds a pinned page, and those above it, to the open transaction. */
+void sb_tree_dirty(struct sb_volume *volume, struct sb_page *page);
+
+/* The page's link in its parent. */
+static inline uint8_t *sb_page_link(const struct sb_page *page)
+{
+    return page->parent->data + sb_link_at(page->index);
+}
+
+/*
+ * Advances `*leaf` to the next leaf that has one of `flags` in every link on its path, or to
+ * `end`; may wait. After an error it is a leaf below the page that could not be read.
+ */
+int sb_tree_seek(struct sb_volume *volume, struct sb_workspace *work, uint8_t flags, uint64_t *leaf,
+                 uint64_t end);
+
+/* Drops every page that is not pinned. */
+void sb_tree_forget(struct sb_volume *volume);
+
+/* Moves the root's links into a new top page. No commit may be in flight. */
+void sb_tree_deepen(struct sb_volume *volume);
