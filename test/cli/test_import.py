@@ -4,8 +4,10 @@ import json
 import os
 import re
 import shutil
+import socket
 import subprocess
 
+import nbd
 import pytest
 
 from harness import CHEAP, KIB, MIB, PATIENCE, Volume, allocated, overwrite, wait_for
@@ -24,7 +26,8 @@ def refusal(box, name):
     """The message, the command that it advises, and what it says to give --from afterwards."""
     message = error_of(box.init(f"--from={name}", "disk.sb", status=1))
     assert not (box.dir / "disk.sb").exists()
-    return message, *re.search(r"run `(.*)`, then give --from (.*); --from-format raw", message).groups()
+    recipe = re.search(r"run `(.*)`, then give --from (.*); --from-format raw", message)
+    return message, *recipe.groups()
 
 
 def follow(box, command, source):
@@ -91,7 +94,8 @@ def test_a_recipe_keeps_any_name_a_name(box, plain, packer, name):
 @pytest.mark.parametrize("version", ["luks1", "luks2"])
 def test_a_luks_file_is_refused(box, version):
     make_luks(box, sparse(box, "old", 20 * MIB), "--type", version)
-    assert refusal(box, "old")[1:] == ("cryptsetup open --readonly old source", "/dev/mapper/source")
+    _, command, source = refusal(box, "old")
+    assert (command, source) == ("cryptsetup open --readonly old source", "/dev/mapper/source")
 
 
 @pytest.mark.parametrize("first_header", ["intact", "gone"])
@@ -150,7 +154,7 @@ def test_with_write_zeros_the_store_does_not_show_where_they_are(box):
         volume = box.format("--from", image, "--write-zeros", name=f"{image.name}.sb")
         assert allocated(volume.path) > FRESH + size
         store = volume.path.read_bytes()
-        blanks.append([at for at in range(0, len(store), 4096) if store[at:at + 4096] == bytes(4096)])
+        blanks.append([store[at:at + 4096] == bytes(4096) for at in range(0, len(store), 4096)])
         assert volume.read(size) == image.read_bytes()
     assert blanks[0] == blanks[1]
 
@@ -242,8 +246,15 @@ def test_a_source_that_changes_is_a_failure(box, plain, change, served):
 
 
 def test_one_bad_sector_is_a_failure(box):
-    (box.dir / "map").write_text(
-        f"0 +\n0 {16 * MIB:#x} +\n{16 * MIB:#x} 0x200 -\n{16 * MIB + 512:#x} {16 * MIB - 512:#x} +\n")
+    (box.dir / "map").write_text("0 +\n0 0x1000000 +\n0x1000000 0x200 -\n0x1000200 0xfffe00 +\n")
     uri = Server(box, "nbdkit", "--filter=ddrescue", "random", "32M", "ddrescue-mapfile=map").uri
     assert f"at byte {16 * MIB}" in error_of(box.init("--from", uri, "disk.sb", status=4))
     assert_nothing_is_left(box)
+
+
+@pytest.mark.skipif(not nbd.NBD().get_version().startswith("1.14."),
+                    reason="this libnbd may check every certificate")
+def test_a_source_whose_certificate_would_go_unchecked_is_refused(box):
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        uri = f"nbds://127.0.0.1:{listener.getsockname()[1]}/?tls-certificates={box.dir}"
+        assert "any certificate" in error_of(box.init("--from", uri, "disk.sb", status=4))

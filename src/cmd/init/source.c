@@ -10,6 +10,7 @@
 #include "base/files.h"
 #include "base/util.h"
 #include "cmd/paths.h"
+#include "store/nbd_connect.h"
 #include "store/store.h"
 
 enum {
@@ -40,10 +41,11 @@ static enum sb_status open_local(struct source *source, struct sb_error *error)
 static enum sb_status open_remote(struct source *source, struct sb_error *error)
 {
     struct nbd_handle *nbd = source->nbd = nbd_create();
-    int64_t size = -1;
-    if (nbd && nbd_add_meta_context(nbd, LIBNBD_CONTEXT_BASE_ALLOCATION) == 0 &&
-        nbd_set_uri_allow_local_file(nbd, true) == 0 && nbd_connect_uri(nbd, source->name) == 0)
-        size = nbd_get_size(nbd);
+    /* Without this context, holes are read like data. */
+    if (nbd)
+        nbd_add_meta_context(nbd, LIBNBD_CONTEXT_BASE_ALLOCATION);
+    SB_TRY(sb_nbd_connect(nbd, source->name, source->name, error));
+    int64_t size = nbd_get_size(nbd);
     if (size < 0)
         return sb_fail(error, SB_IO, "cannot open the source %s: %s", source->name,
                        nbd_get_error());
