@@ -10,6 +10,7 @@
 #include "admin/admin.h"
 #include "base/files.h"
 #include "base/util.h"
+#include "format/header.h"
 
 enum {
     BLOCK_BYTES = 4096
@@ -26,21 +27,46 @@ static void remember(struct sb_signatures *signatures, uint64_t offset, size_t l
     signatures->magics[signatures->count++].length = length;
 }
 
+/* A format writes its header before any commit record, but the header's magic last of all. */
+static bool is_unfinished(const struct sb_header_block *block, const struct sb_record_dump *record)
+{
+    return sb_is_zero(block->bytes, SB_HEADER_MAGIC_BYTES) &&
+           memmem(block->bytes, sizeof(block->bytes), record->summary.uuid, SB_UUID_BYTES);
+}
+
+/* While a commit record is left, a header backup can still save the volume. */
+static void find_headerless(struct sb_signatures *signatures, struct sb_store *store,
+                            const struct sb_header_block *first)
+{
+    struct sb_record_dump dumps[SB_RECORD_PLACES][SB_RECORD_COPIES];
+    struct sb_error ignored;
+    if (sb_dump_records(store, dumps, &ignored) != SB_OK)
+        return;
+    for (unsigned place = 0; place < SB_RECORD_PLACES; place++)
+        for (unsigned copy = 0; copy < SB_RECORD_COPIES; copy++)
+            if (dumps[place][copy].intact && !is_unfinished(first, &dumps[place][copy]))
+                snprintf(signatures->found, sizeof(signatures->found),
+                         "a StrongBox volume without headers, which a header backup can restore");
+}
+
 static int find_own(struct sb_signatures *signatures, struct sb_store *store)
 {
+    struct sb_header_block blocks[SB_HEADER_COPIES] = {0};
     for (unsigned copy = 0; copy < SB_HEADER_COPIES; copy++) {
-        struct sb_header_block block;
+        struct sb_header_block *block = &blocks[copy];
         uint64_t offset = sb_header_offset(copy);
-        if (offset + sizeof(block) > store->size)
+        if (offset + sizeof(*block) > store->size)
             continue;
-        int rc = sb_store_read(store, &block, sizeof(block), offset);
+        int rc = sb_store_read(store, block, sizeof(*block), offset);
         if (rc < 0)
             return rc;
-        if (sb_header_recognise(&block)) {
+        if (sb_header_recognise(block)) {
             snprintf(signatures->found, sizeof(signatures->found), "a StrongBox volume");
-            remember(signatures, offset, sizeof(block));
+            remember(signatures, offset, sizeof(*block));
         }
     }
+    if (!signatures->found[0] && store->size >= SB_FRONT_BYTES)
+        find_headerless(signatures, store, &blocks[0]);
     return 0;
 }
 
@@ -168,6 +194,9 @@ static int wipe_once(struct sb_wiping_store *wiping)
 
 static int wiping_write(struct sb_store *store, const struct sb_io *ios, size_t count)
 {
+    for (size_t i = 0; i < count; i++)
+        if (ios[i].offset == sb_header_offset(0) && sb_header_recognise(ios[i].buffer))
+            wiping_of(store)->header_written = true;
     int rc = wipe_once(wiping_of(store));
     return rc ? rc : inner_of(store)->ops->write(inner_of(store), ios, count);
 }

@@ -31,6 +31,7 @@ struct sb_wiping_store {
     struct sb_store *inner;
     const struct sb_signatures *signatures;
     _Atomic bool wiped;
+    _Atomic bool header_written; /* or tried: the store may now hold a whole volume */
 };
 
 void sb_wiping_store_init(struct sb_wiping_store *wiping, struct sb_store *inner,

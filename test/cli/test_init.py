@@ -1,6 +1,8 @@
 """sb-init: what it makes, what it refuses, and moving in and out."""
 
+import itertools
 import os
+import re
 import signal
 import subprocess
 import sys
@@ -10,6 +12,8 @@ import pytest
 from harness import CHEAP, GIB, KIB, MIB, PATIENCE, Volume, allocated, overwrite, wait_for
 from .disks import make_luks, sparse, write_gpt, write_mbr
 from .support import FRESH, NAMESPACE, Server, error_of, needs_namespaces, needs_root, noise
+
+UNDER_STRACE = {"ASAN_OPTIONS": "detect_leaks=0"}  # that check needs ptrace for itself
 
 
 def counters(box):
@@ -70,7 +74,8 @@ def test_existing_content_is_named_and_then_wiped_by_force(box, kind):
 def test_force_wipes_both_copies_of_a_gpt(box, sector, tail, served):
     path = sparse(box, "raw", 64 * MIB + tail)
     write_gpt(path, sector)
-    box.format("--force", "--size", "8M", name=Server(box, "nbdkit", "file", path).uri if served else path)
+    backing = Server(box, "nbdkit", "file", path).uri if served else path
+    box.init("--force", "--size", "8M", backing)
     assert b"EFI PART" not in path.read_bytes()
     assert path.stat().st_size == 64 * MIB + tail
 
@@ -78,6 +83,13 @@ def test_force_wipes_both_copies_of_a_gpt(box, sector, tail, served):
 def test_either_header_copy_counts_as_a_volume(box, volume):
     overwrite(volume.path, 0, bytes(4096))
     assert "StrongBox volume" in error_of(box.init(volume.path, status=5))
+
+
+def test_a_volume_that_a_header_backup_could_save_counts_too(box, volume):
+    for offset in (0, MIB):
+        overwrite(volume.path, offset, bytes(4096))
+    assert "header backup" in error_of(box.init(volume.path, status=5))
+    box.format("--force").ctl("verify")
 
 
 def test_signatures_behind_an_nbd_uri(box):
@@ -199,6 +211,34 @@ def test_a_killed_format_leaves_no_volume(box):
     assert box.format("--size", "8M").read(MIB) == bytes(MIB)
 
 
+@pytest.mark.parametrize("fault", ["signal=KILL", "error=EIO"])
+@pytest.mark.parametrize("options", [[], ["--counter", "file:counter"], ["--force"]],
+                         ids=["default counter", "named counter", "over a volume"])
+def test_wherever_it_is_cut_short_it_can_be_run_again(box, options, fault):
+    image = sparse(box, "image", MIB, (0, noise(8 * KIB)))
+    command, volume = ["--from", image, *options, "disk.sb"], Volume(box, "disk.sb")
+    for call in ("ftruncate", "fsync", "fdatasync"):
+        for nth in itertools.count(1):
+            for path in (volume.path, box.dir / "counter", *counters(box)):
+                path.unlink(missing_ok=True)
+            if "--force" in options:
+                box.format()
+            strace = ["strace", "-o", "trace", "-e", f"trace={call}", "-e",
+                      f"inject={call}:{fault}:when={nth}"]
+            cut = box.init(*command, prefix=strace, status=None, env=UNDER_STRACE)
+            if not re.search("INJECTED|SIGKILL", (box.dir / "trace").read_text()):
+                assert cut.returncode == 0 and nth > 1
+                break
+
+            # What was cut short only after its header was written is a whole volume.
+            if cut.returncode != 0:
+                assert box.init(*command, status=None).returncode in (0, 5), (call, nth)
+            assert volume.read(8 * KIB) == noise(8 * KIB), (call, nth)
+            left = [*counters(box), *box.dir.glob("counter*")]
+            warned = fault == "error=EIO" and "was not freed" in cut.stderr
+            assert left == [volume.counter_file()] or warned, (call, nth, cut.stderr)
+
+
 def test_a_luks_image_moves_in_and_compares_equal(box):
     plain = sparse(box, "plain", 16 * MIB, (MIB, noise(5 * MIB)))
     secret = ["--object", "secret,id=key,file=key"]
@@ -263,15 +303,14 @@ def test_a_block_device_is_raw_whatever_it_holds(box, loop):
 def test_large_physical_blocks_get_a_warning(box, loop):
     device = loop(sparse(box, "raw", 64 * MIB))
     strace = ["strace", "-o", "trace", "-e", "trace=ioctl"]
-    more = {"env": {"ASAN_OPTIONS": "detect_leaks=0"}}  # that check cannot run under strace
-    assert box.init("--force", device, prefix=strace, **more).stderr == ""
+    assert box.init("--force", device, prefix=strace, env=UNDER_STRACE).stderr == ""
 
     # No loop device has such blocks, so the kernel's answer is replaced.
     calls = (box.dir / "trace").read_text().split("BLKPBSZGET")[0].count("ioctl(")
     answer = (16 * KIB).to_bytes(4, sys.byteorder).hex()
     strace += ["-e", f"inject=ioctl:poke_exit=@arg3={answer}:when={calls}"]
     overwrite(device, 0, bytes(2 * MIB))
-    assert "physical blocks of 16 KiB" in box.init(device, prefix=strace, **more).stderr
+    assert "physical blocks of 16 KiB" in box.init(device, prefix=strace, env=UNDER_STRACE).stderr
 
 
 @needs_root

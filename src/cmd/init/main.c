@@ -3,7 +3,7 @@
 #include <fcntl.h>
 #include <signal.h>
 #include <stdio.h>
-#include <strings.h>
+#include <string.h>
 
 #include "admin/signatures.h"
 #include "base/files.h"
@@ -53,7 +53,7 @@ struct job {
     struct fill fill;
     struct sector_need sector;
     struct sb_store *store; /* NULL while the file is yet to be made */
-    bool created;
+    bool created;           /* the file is ours to remove */
     struct sb_signatures signatures;
     struct secret key, device_key;
 };
@@ -86,7 +86,7 @@ static enum sb_status check_source_options(const struct arguments *arguments,
         if (given(arguments, dependent[i]) && !given(arguments, OPT_FROM))
             return sb_fail(error, SB_USAGE, "--%s needs --from", option_name(dependent[i]));
     const char *format = arguments->text[OPT_FROM_FORMAT];
-    if (format && strcasecmp(format, "raw") != 0)
+    if (format && strcmp(format, "raw") != 0)
         return sb_fail(error, SB_USAGE,
                        "--from-format takes only raw, not '%s'; without it, a file in another "
                        "format is refused with a recipe",
@@ -263,8 +263,11 @@ static enum sb_status format(struct job *job, struct sb_error *error)
     struct sb_wiping_store wiping;
     sb_wiping_store_init(&wiping, job->store, &job->signatures);
     struct sb_volume_info made;
-    SB_TRY(sb_volume_format(&wiping.store, &job->format, &made, error));
-    return report(job, &made, error);
+    enum sb_status status = sb_volume_format(&wiping.store, &job->format, &made, error);
+    /* A format that fails this late may keep its counter, and only the file leads to that. */
+    if (wiping.header_written)
+        job->created = false;
+    return status == SB_OK ? report(job, &made, error) : status;
 }
 
 static enum sb_status run(int argc, char **argv, struct sb_error *error)
