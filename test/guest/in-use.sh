@@ -30,7 +30,7 @@ held_by() {
 }
 
 hold() {
-	exec sleep 600 <"$1"
+	exec sleep 600 3<"$1"
 }
 
 format --size 64M disk.sb
@@ -44,7 +44,7 @@ umount /mnt
 held_by qemu-io /dev/nbd0 qemu-io -f raw -c 'sleep 600000' /dev/nbd0
 
 # udev's look after a write does not make it fail.
-sleep 0.5 </dev/nbd0 &
+sleep 0.5 3</dev/nbd0 &
 sb-ctl close disk.sb
 wait $!
 
@@ -64,6 +64,12 @@ exits 5 sb-ctl close two.sb
 cmp -n 4096 /dev/nbd0 /dev/zero
 losetup -d "$loop"
 sb-ctl close two.sb
+
+# In a network namespace, Linux 6.1 is attached by ioctls, and the warden has the device open too.
+unshare --net sh -exc '
+	sb-daemon --background --key-file key disk.sb /dev/nbd0
+	sb-ctl close disk.sb 2>&1 3</dev/nbd0 | grep "in use by process"
+	sb-ctl close disk.sb'
 
 # ends_with STATUS COMMAND...
 ends_with() {
