@@ -5,7 +5,7 @@ PATH=$PATH:/usr/sbin:/sbin
 here=$(dirname "$(realpath "${BASH_SOURCE[0]}")")
 unpack_debs=$here/../../tools/unpack-debs
 cache=${XDG_CACHE_HOME:-$HOME/.cache}/strongbox-testbed
-share='' limit=300 mem=1024 debian='' cpus=1 emmc=0 tpm=0 guest_pid='' tpm_pid=''
+share='' limit=300 mem=1024 debian='' cpus=1 cpu='' arm=0 icount=0 emmc=0 tpm=0 guest_pid='' tpm_pid=''
 
 die() { echo "${0##*/}: $*" >&2; exit 125; }
 unavailable() { echo "${0##*/}: $*" >&2; exit 126; }
@@ -39,12 +39,15 @@ cached() {
 setup() {
 	while [[ ${1-} == -* ]]; do
 		case $1 in
-		--share | --timeout | --mem | --debian | --cpus) (($# > 1)) || die "$1 needs a value" ;;&
+		--share | --timeout | --mem | --debian | --cpus | --cpu) (($# > 1)) || die "$1 needs a value" ;;&
 		--share) share=$2; shift 2 ;;
 		--timeout) limit=$2; shift 2 ;;
 		--mem) mem=$2; shift 2 ;;
 		--debian) debian=$2; shift 2 ;;
 		--cpus) cpus=$2; shift 2 ;;
+		--cpu) cpu=$2; shift 2 ;;
+		--arm) arm=1; shift ;;
+		--icount) icount=1; shift ;;
 		--tpm) tpm=1; shift ;;
 		--emmc) emmc=1; shift ;;
 		*) die "usage: $usage" ;;

@@ -1,7 +1,7 @@
 #!/bin/bash
 # Run a script as root in a QEMU guest (software emulation, Debian kernel). See README.md.
 set -euo pipefail
-usage='qemu.sh [--debian 13] [--cpus N] [--emmc] [--tpm] [--share DIR] [--timeout SECONDS] [--mem MIB] SCRIPT [ARG...]'
+usage='qemu.sh [--debian 13] [--arm] [--cpu MODEL] [--cpus N] [--icount] [--emmc] [--tpm] [--share DIR] [--timeout SECONDS] [--mem MIB] SCRIPT [ARG...]'
 # shellcheck source=common.sh
 . "$(dirname "$(realpath "$0")")/common.sh"
 
@@ -19,16 +19,28 @@ fetch_kernel() {
 	make_bootable
 }
 
+# fetch_kernel13 [ARCHITECTURE FLAVOUR BUSYBOX]
 fetch_kernel13() {
-	"$unpack_debs" all amd64 trixie linux-image-amd64
+	"$unpack_debs" all "${1-amd64}" trixie "linux-image-${2-amd64}"
 	mkdir lib
 	mv all/boot .
 	mv all/usr/lib/modules lib/
 	rm -r all
-	make_bootable
+	make_bootable "${@:3}"
 }
 
-# Makes vmlinuz and initrd from the boot and lib/modules in the current directory.
+# The host's programs are of no use to an ARM guest. Its root has the libraries that tools/cross
+# builds against, and the tools that tools/bench needs.
+fetch_arm() {
+	local libraries
+	mapfile -t libraries < <(awk '$1 == "build"' "$here/../../tools/packages.txt" | grep -o 'lib[^ ]*')
+	"$unpack_debs" . armhf bookworm "${libraries[@]}" libatomic1 libc-bin bash dash coreutils \
+		findutils grep util-linux mount kmod busybox-static fio cryptsetup-bin f2fs-tools
+	mkdir -p ctl dev kernel mnt proc run sys tmp
+	(cd kernel && fetch_kernel13 armhf armmp ../bin/busybox)
+}
+
+# make_bootable [BUSYBOX]: makes vmlinuz and initrd from the boot and lib/modules in the current directory.
 make_bootable() {
 	local version module name
 	version=$(basename lib/modules/*)
@@ -37,7 +49,7 @@ make_bootable() {
 
 	# An initramfs that mounts the host root over 9p and hands over to guest-init.sh.
 	mkdir -p initramfs/{bin,host,modules}
-	cp "$(command -v busybox)" initramfs/bin/
+	cp "${1-$(command -v busybox)}" initramfs/bin/
 	modprobe -d "$PWD" -S "$version" --show-depends -a virtio_pci 9pnet_virtio 9p |
 		awk '$1 == "insmod" && !seen[$2]++ { print $2 }' |
 		while read -r module; do
@@ -50,6 +62,7 @@ make_bootable() {
 		set -e
 		for m in $(busybox cat /order); do busybox insmod "$m"; done
 		busybox mount -t 9p -o ro,trans=virtio,version=9p2000.L,msize=512000,cache=loose root /host
+		[ -e "/host$TB_CTL/init" ] || busybox mount -t 9p -o trans=virtio job "/host$TB_CTL"
 		exec busybox switch_root /host "$TB_CTL/init"
 	END
 	chmod +x initramfs/init
@@ -69,10 +82,23 @@ fetch_qemu() {
 
 setup "$@"
 need busybox cpio depmod modprobe xz
-cached "kernel$debian"
-kernel_root=$cache/kernel$debian mmc_root=''
+fs=local,security_model=none,multidevs=remap
+mmc_root='' guest_root=/ guest_ctl=$ctl console=ttyS0
+if ((arm)); then
+	((!emmc && !tpm)) || die "the ARM guest has no MMC and no TPM"
+	need qemu-system-arm
+	cached arm
+	guest_root=$cache/arm guest_ctl=/ctl console=ttyAMA0 kernel_root=/kernel
+	echo 'cwd=/ share=/run/share' >>"$ctl/job" # the host's paths mean nothing there
+else
+	cached "kernel$debian"
+	kernel_root=$cache/kernel$debian
+fi
 
-if ((emmc)); then
+if ((arm)); then
+	cpu=${cpu:-cortex-a15}
+	qemu=(qemu-system-arm -machine 'virt,highmem=off' -virtfs "$fs,mount_tag=job,path=$ctl")
+elif ((emmc)); then
 	cached qemu
 	cached mmc
 	mmc_root=$cache/mmc
@@ -99,11 +125,12 @@ if ((tpm)); then
 		-device 'tpm-tis,tpmdev=tpm')
 fi
 declare -p kernel_root mmc_root >>"$ctl/job"
+((!icount)) || qemu+=(-icount 'shift=0,sleep=off')
 
-fs=local,security_model=none,multidevs=remap
-boot "${qemu[@]}" -accel tcg -cpu max -smp "$cpus" -m "$mem" -nodefaults -nic none -no-reboot \
-	-display none -serial stdio -kernel "$kernel_root/vmlinuz" -initrd "$kernel_root/initrd" \
-	-append "console=ttyS0 quiet panic=-1 TB_GUEST=qemu TB_CTL=$ctl" \
-	-virtfs "$fs,mount_tag=root,path=/,readonly=on" \
+kernel=${guest_root%/}$kernel_root
+boot "${qemu[@]}" -accel tcg -cpu "${cpu:-max}" -smp "$cpus" -m "$mem" -nodefaults -nic none -no-reboot \
+	-display none -serial stdio -kernel "$kernel/vmlinuz" -initrd "$kernel/initrd" \
+	-append "console=$console quiet panic=-1 TB_GUEST=qemu TB_CTL=$guest_ctl" \
+	-virtfs "$fs,mount_tag=root,path=$guest_root,readonly=on" \
 	-virtfs "$fs,mount_tag=ctl,path=$ctl" \
 	-virtfs "$fs,mount_tag=share,path=${share//,/,,}"
