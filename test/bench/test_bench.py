@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from benchlib import compare, report, steal
+from benchlib import compare, counted, report, slow, steal
 from benchlib.common import MIB, ROOT, Options
 
 
@@ -32,6 +32,25 @@ def test_every_server_moves_the_whole_volume(bench):
     samples = bench("main", "--size", "4M", "--jobs", "first-write")
     assert {s["server"]: s["bytes"] for s in samples} == dict.fromkeys(
         ["strongbox", "nbdkit-luks", "qemu-luks", "nbdkit-plain"], 4 * MIB)
+
+
+def test_the_slow_store_sees_the_reads_of_verify(bench):
+    figures = {s["figure"]: s["value"] for s in bench("slow", "--size", "4M", "--jobs", "verify")}
+    assert 0 < figures["mean_in_flight"] <= figures["most_in_flight"]
+
+
+def test_reads_in_flight_are_weighted_by_time():
+    log = "".join(f"2020-01-01 00:00:0{second}.000000 connection=1 {event} id=1 ...\n"
+                  for second, event in ((0, "Read"), (3, "Read"), (3, "Write"), (4, "...Read"),
+                                        (4, "...Read")))
+    assert slow.reads_in_flight(log) == (1.25, 2)
+
+
+def test_the_driver_in_use_is_the_outermost_that_is_held():
+    listing = "\n".join(
+        f"driver : {driver}\nrefcnt : {held}\ninternal : no\ntype : skcipher\n"
+        for driver, held in (("xts-fast", 1), ("xts(ecb(slow))", 2), ("ecb(slow)", 2)))
+    assert counted.drivers_in_use(listing) == ["xts(ecb(slow))"]
 
 
 def test_examples_keep_their_data(bench):

@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any
 
 ROOT = Path(__file__).resolve().parents[2]
+PUBLISHED = ROOT / "docs" / "results"
 KIB, MIB, GIB = 1 << 10, 1 << 20, 1 << 30
 
 # One measurement: the fields that say what was measured, and the figures.
@@ -24,6 +25,7 @@ class Failure(Exception):
 @dataclasses.dataclass(frozen=True)
 class Options:
     bin: Path
+    arm_bin: Path | None = None
     memory_dir: Path = Path("/dev/shm")
     disk_dir: Path = Path("/var/tmp")
     rounds: int = 1
@@ -34,7 +36,6 @@ class Options:
     servers: Sequence[str] = ()
     init_args: Sequence[str] = ()
     daemon_args: Sequence[str] = ()
-    counts_only: bool = False
 
 
 def run(*command: object, env: Mapping[str, str] | None = None) -> str:

@@ -8,12 +8,12 @@ from collections.abc import Mapping, Sequence
 from functools import partial
 from pathlib import Path
 
-from . import fio, plots, servers
+from . import fio, fscrypt, plots, servers
 from .common import (GIB, MIB, Failure, Options, Sample, choose, distinct, markdown, median,
                      progress, rotated, scratch, select)
 from .steal import undisturbed
 
-PEER = "nbdkit-luks"
+PEER, KERNEL_PEER = "nbdkit-luks", "fscrypt"
 MAIN_JOBS = tuple(fio.JOBS)[:6]
 
 # nbdkit's LUKS filter calls GnuTLS, which falls back on Nettle; QEMU calls Nettle; StrongBox calls
@@ -38,7 +38,9 @@ class Comparison:
     def start(self, options: Options, name: str, directory: Path,
               size: int) -> contextlib.AbstractContextManager[servers.Server]:
         if name == "strongbox":
-            return servers.strongbox(options, directory, size, daemon=self.daemon, env=self.env)
+            return servers.strongbox(options, directory, size, arguments=self.daemon, env=self.env)
+        if name == KERNEL_PEER:
+            return fscrypt.encrypted_file(directory, size)
         return servers.peer(name, directory, size, self.env)
 
     def one_volume(self, options: Options, name: str, directory: Path,
@@ -58,7 +60,7 @@ class Comparison:
         return samples
 
     def measure(self, options: Options) -> list[Sample]:
-        names = choose(options.servers, servers.NAMES, self.names)
+        names = choose(options.servers, [*servers.NAMES, KERNEL_PEER], self.names)
         jobs = choose(options.jobs, fio.JOBS, self.jobs)
         samples = []
         with scratch(options.disk_dir if self.on_disk else options.memory_dir) as directory:
@@ -71,6 +73,7 @@ class Comparison:
 
 
 MAIN = Comparison(names=servers.NAMES)
+KERNEL = Comparison(names=("strongbox", KERNEL_PEER))
 FLUSH = Comparison(jobs=("flush-4k", "flush-128k", "mix"))
 DISK = Comparison(jobs=tuple(fio.JOBS), on_disk=True)
 LARGE = Comparison(size=5 * GIB)
@@ -108,8 +111,13 @@ def speed(samples: list[Sample], server: str, job: str) -> float:
     return median(samples, "bytes_per_second", server=server, job=job)
 
 
-def ratios(samples: list[Sample], other: str = PEER) -> dict[str, float]:
-    """StrongBox's speed over another server's, by job."""
+def peer_in(samples: list[Sample]) -> str:
+    return KERNEL_PEER if select(samples, server=KERNEL_PEER) else PEER
+
+
+def ratios(samples: list[Sample], other: str = "") -> dict[str, float]:
+    """StrongBox's speed over another server's, or else its peer's, by job."""
+    other = other or peer_in(samples)
     if not {"strongbox", other} <= set(distinct(samples, "server")):
         return {}
     return {job: speed(samples, "strongbox", job) / speed(samples, other, job)
@@ -121,15 +129,15 @@ def megabytes(count: float) -> str:
 
 
 def speed_table(samples: list[Sample]) -> str:
-    names = distinct(samples, "server")
+    names, peer = distinct(samples, "server"), peer_in(samples)
     over_peer, over_plain = ratios(samples), ratios(samples, "nbdkit-plain")
-    head = ["MB/s", *names] + [f"times {PEER} (range)"] * bool(over_peer)
+    head = ["MB/s", *names] + [f"times {peer} (range)"] * bool(over_peer)
     rows = []
     for job in distinct(samples, "job"):
         row = [fio.JOBS[job].title, *(megabytes(speed(samples, name, job)) for name in names)]
         if over_peer:
             rounds = [ours["bytes_per_second"] / theirs["bytes_per_second"] for ours, theirs in
-                      zip(*(select(samples, server=name, job=job) for name in ("strongbox", PEER)))]
+                      zip(*(select(samples, server=name, job=job) for name in ("strongbox", peer)))]
             mark = "**" * (over_peer[job] < 1)
             row.append(f"{mark}{over_peer[job]:.2f}{mark} ({min(rounds):.2f}-{max(rounds):.2f})")
         if over_plain:
@@ -137,7 +145,7 @@ def speed_table(samples: list[Sample]) -> str:
         rows.append(row)
     peaks = (max(s["peak_memory"] for s in select(samples, server=name)) for name in names)
     head += ["of plain"] * bool(over_plain)
-    memory = ["peak memory, MiB", *(f"{peak / MIB:.0f}" for peak in peaks)]
+    memory = ["peak memory, MiB", *(f"{peak / MIB:.0f}" if peak else "" for peak in peaks)]
     return markdown(head, [*rows, memory + [""] * (len(head) - len(memory))])
 
 
@@ -164,6 +172,12 @@ def full_table(samples: list[Sample]) -> str:
         table(samples),
         detail_table(samples, "µs at 50% / 99% / 99.9%", ["p50_us", "p99_us", "p99.9_us"], 0),
         detail_table(samples, "server's CPU, ns a byte", ["cpu_ns_per_byte"], 2)])
+
+
+def kernel_plot(samples: list[Sample], path: Path) -> None:
+    if over := ratios(samples):
+        plots.ratios(path, "StrongBox's speed by socket, over that of the kernel's fscrypt",
+                     [fio.JOBS[job].title for job in over], {"strongbox": list(over.values())})
 
 
 def plot(samples: list[Sample], path: Path) -> None:

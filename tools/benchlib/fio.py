@@ -1,10 +1,14 @@
-"""The jobs, and running one with fio's nbd engine."""
+"""The jobs, and running one with fio."""
 
 import dataclasses
 import json
+from collections.abc import Sequence
+from pathlib import Path
 
 from .common import Failure, Sample, run
 from .servers import Server
+
+WAYS = {"read", "write", "mixed"}
 
 
 @dataclasses.dataclass(frozen=True)
@@ -27,27 +31,39 @@ JOBS = {
 }
 
 
+def run_jobs(server: Server, arguments: Sequence[str], export: str = "") -> list[Sample]:
+    """Returns what fio says of each job's reads and writes together."""
+    report = server.directory / "fio.json"
+    run("fio", *(f"--{argument}" for argument in (
+        "output-format=json", f"output={report}", "unified_rw_reporting=1",
+        *server.fio_arguments(export), *arguments)))
+    return [job["mixed"] for job in read_report(report)]
+
+
+def read_report(path: Path) -> list[Sample]:
+    text = path.read_text()
+    jobs = json.loads(text[text.index("{"):])["jobs"]
+    for job in jobs:
+        if job["error"] or not any(job[way]["io_bytes"] for way in job.keys() & WAYS):
+            raise Failure(f"fio's job {job['jobname']} failed with error {job['error']}")
+    return list(jobs)
+
+
 def measure(server: Server, name: str, size: int, seconds: float = 0, offset: int = 0,
             export: str = "") -> Sample:
     """Runs a job. If it writes, it ends with a flush, which is inside the time."""
-    job, report = JOBS[name], server.directory / "fio.json"
-    arguments = [f"name={name}", "ioengine=nbd", f"uri={server.uri(export)}", f"size={size}",
-                 f"offset={offset}", "end_fsync=1", "group_reporting", "unified_rw_reporting=1",
-                 "lat_percentiles=1", "percentile_list=50:99:99.9", "output-format=json",
-                 f"output={report}", *job.arguments.split()]
+    job = JOBS[name]
+    arguments = [f"name={name}", f"size={size}", f"offset={offset}", "end_fsync=1",
+                 "group_reporting", "lat_percentiles=1", "percentile_list=50:99:99.9",
+                 *job.arguments.split()]
     if job.timed:
         # fio's default seed would send every job to the blocks that the one before left cached.
         arguments += ["time_based", f"runtime={round(seconds * 1000)}ms",
                       f"randseed={list(JOBS).index(name)}"]
     cpu = server.cpu_seconds()
-    run("fio", *(f"--{argument}" for argument in arguments))
+    io, = run_jobs(server, arguments, export)
     cpu = server.cpu_seconds() - cpu
 
-    text = report.read_text()
-    result = json.loads(text[text.index("{"):])["jobs"][0]
-    io = result["mixed"]
-    if result["error"] or not io["io_bytes"]:
-        raise Failure(f"fio's job {name} failed with error {result['error']}")
     latency = io["lat_ns"]["percentile"]
     return {
         "bytes": io["io_bytes"],

@@ -39,6 +39,33 @@ def bars(path: Path, axis: str, groups: Sequence[str], series: Mapping[str, Sequ
         axes.invert_yaxis()
 
 
+def ratios(path: Path, axis: str, groups: Sequence[str],
+           series: Mapping[str, Sequence[float]]) -> None:
+    """Bars that grow from 1 on a logarithmic axis, so that a loss looks as large as a win."""
+    step = 0.8 / len(series)
+    everything = [1, *(value for values in series.values() for value in values)]
+    low, high = min(everything) / 1.6, max(everything) * 1.6
+    with drawing(path, 1.1 + len(groups) * (0.15 + 0.15 * len(series))) as axes:
+        axes.axvspan(low, 1, color="#d55e00", alpha=0.08, linewidth=0)
+        for i, (name, values) in enumerate(series.items()):
+            drawn = axes.barh([g - 0.4 + (i + 0.5) * step for g in range(len(groups))],
+                              [value - 1 for value in values], step, left=1, label=name,
+                              color=COLOURS[i % len(COLOURS)])
+            axes.bar_label(drawn, [f"{value:.2f}" for value in values], padding=2, fontsize=8)
+        for words, offset, side in (("StrongBox loses", -4, "right"), ("wins", 4, "left")):
+            axes.annotate(words, (1, 1), xycoords=("data", "axes fraction"), xytext=(offset, 3),
+                          textcoords="offset points", ha=side, fontsize=9)
+        axes.axvline(1, color="black", linewidth=0.6)
+        axes.set(xscale="log", xlim=(low, high))
+        ticks = [2.0 ** n for n in range(-8, 9) if low <= 2.0 ** n <= high]
+        axes.set_xticks(ticks, [f"{tick:g}" for tick in ticks])
+        axes.minorticks_off()
+        axes.set_yticks(range(len(groups)), groups, fontsize=9)
+        axes.figure.supxlabel(axis, fontsize=10)
+        axes.margins(y=0.02)
+        axes.invert_yaxis()
+
+
 def scatter(path: Path, x_axis: str, y_axis: str,
             series: Mapping[str, Mapping[str, tuple[float, float]]]) -> None:
     """Named points on a logarithmic y axis."""

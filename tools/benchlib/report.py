@@ -10,11 +10,10 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from . import ciphers, compare, dmcrypt, examples, fio, steal, strategies, traces
-from .common import GIB, MIB, ROOT, Options, Sample, markdown, run
+from . import ciphers, compare, counted, examples, fio, slow, steal, strategies, traces
+from .common import GIB, MIB, PUBLISHED, ROOT, Options, Sample, markdown, run
 
 PAGE = ROOT / "docs" / "performance.md"
-PUBLISHED = ROOT / "docs" / "results"
 
 
 @dataclasses.dataclass(frozen=True)
@@ -27,6 +26,13 @@ class Benchmark:
 
 
 BENCHMARKS = {
+    "counted": Benchmark("instructions against dm-crypt's, in an x86-64 guest", 1,
+                         counted.X86.measure, counted.table, counted.plot),
+    "counted-arm": Benchmark("the same on a Cortex-A15", 1, counted.measure_arm, counted.table,
+                             counted.plot),
+    "kernel": Benchmark("against this kernel's fscrypt (as root)", 5, compare.KERNEL.measure,
+                        plot=compare.kernel_plot),
+    "slow": Benchmark("on a store that takes 5 ms", 1, slow.measure, slow.table, slow.plot),
     "main": Benchmark("four servers on tmpfs", 5, compare.MAIN.measure, compare.full_table),
     "flush": Benchmark("flushes and a mix, on tmpfs", 3, compare.FLUSH.measure),
     "disk": Benchmark("on a real disk", 3, compare.DISK.measure),
@@ -41,8 +47,6 @@ BENCHMARKS = {
                             strategies.plot),
     "examples": Benchmark("the scripts in docs/examples", 1, examples.measure, examples.table,
                           None),
-    "dm-crypt": Benchmark("file systems on StrongBox and on dm-crypt (as root)", 30,
-                          dmcrypt.measure, dmcrypt.table, dmcrypt.plot),
 }
 
 
@@ -80,7 +84,7 @@ def caption(name: str, about: dict[str, Any], samples: list[Sample]) -> str:
             if isinstance(value, list):
                 value = shlex.join(value) if field.endswith("args") else ",".join(value)
             text = shlex.quote(f"{value // MIB}M" if field == "size" else str(value))
-            words.append("--" + field.replace("_", "-") + ("" if value is True else f"={text}"))
+            words.append(f"--{field.replace('_', '-')}={text}")
     rounds = about["options"]["rounds"]
     stolen = max(sample.get("stolen", 0) for sample in samples)
     remark = f"; the host took up to {stolen:.0%} of a run" if stolen > steal.TOLERATED else ""
@@ -90,18 +94,28 @@ def caption(name: str, about: dict[str, Any], samples: list[Sample]) -> str:
 def losses(results: dict[str, Any]) -> str:
     found = sorted((ratio, BENCHMARKS[name].summary, fio.JOBS[job].title)
                    for name, result in results.items()
-                   for job, ratio in compare.ratios(result["samples"]).items() if ratio < 1)
+                   for job, ratio in compare.ratios(result["samples"], compare.PEER).items()
+                   if ratio < 1)
     if not found:
         return f"StrongBox is slower than {compare.PEER} in no job below."
     return markdown(["setting", "job", f"times {compare.PEER}"],
                     ([setting, job, f"{ratio:.2f}"] for ratio, setting, job in found), labels=2)
 
 
+def published() -> dict[str, Any]:
+    return {name: json.loads(path.read_text()) for name in BENCHMARKS
+            if (path := PUBLISHED / f"{name}.json").exists()}
+
+
 def page() -> str:
     """The page, with the text between each pair of markers made afresh from the published JSON."""
-    results = {name: json.loads((PUBLISHED / f"{name}.json").read_text()) for name in BENCHMARKS}
-    parts = {name: caption(name, **result) + BENCHMARKS[name].table(result["samples"])
-             for name, result in results.items()}
+    results = published()
+    parts = {name: f"No figures are published: run `tools/bench {name}`." for name in BENCHMARKS}
+    parts |= {name: caption(name, **result) + BENCHMARKS[name].table(result["samples"])
+              for name, result in results.items()}
+    for name in ("counted", "counted-arm", "kernel"):
+        if name in results:
+            parts[name] = f"![StrongBox against its peers](results/{name}.svg)\n\n{parts[name]}"
     parts["losses"] = losses(results)
     parts["machine"] = "{machine}; {versions}.".format(**results["main"]["about"])
     return re.sub(r"(<!-- begin (\S+) -->\n).*?(<!-- end -->)",
@@ -111,5 +125,5 @@ def page() -> str:
 
 def regenerate() -> None:
     PAGE.write_text(page())
-    for name in BENCHMARKS:
-        draw(PUBLISHED, name, json.loads((PUBLISHED / f"{name}.json").read_text())["samples"])
+    for name, result in published().items():
+        draw(PUBLISHED, name, result["samples"])

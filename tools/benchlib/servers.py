@@ -35,6 +35,9 @@ class Server:
     def uri(self, export: str = "") -> str:
         return f"nbd+unix:///{export}?socket={urllib.parse.quote(str(self.directory / 'socket'))}"
 
+    def fio_arguments(self, export: str = "") -> list[str]:
+        return ["ioengine=nbd", f"uri={self.uri(export)}"]
+
     def cpu_seconds(self) -> float:
         """User and system time of all its threads, past ones included."""
         clock = ctypes.c_int()
@@ -60,9 +63,10 @@ class Server:
 @dataclasses.dataclass
 class StrongBox(Server):
     bin: Path
+    backing: Path | str
 
     def control(self, *words: str) -> str:
-        return run(self.bin / "sb-ctl", *words, "--key-file", self.directory / "key", self.store)
+        return run(self.bin / "sb-ctl", *words, "--key-file", self.directory / "key", self.backing)
 
     def statistics(self) -> dict[str, Any]:
         return dict(json.loads(self.control("status", "--json"))["statistics"])
@@ -121,27 +125,30 @@ def serving(directory: Path, command: Sequence[object], env: Mapping[str, str]) 
             process.kill()
             process.wait()
             raise Failure(f"{command[0]} did not stop") from None
-        for name in ("socket", "counter"):
-            (directory / name).unlink(missing_ok=True)
+        (directory / "socket").unlink(missing_ok=True)
 
 
 @contextlib.contextmanager
+def daemon(options: Options, directory: Path, backing: Path | str, arguments: Sequence[str] = (),
+           env: Mapping[str, str] = {}) -> Iterator[StrongBox]:
+    command = [options.bin / "sb-daemon", "--key-file", directory / "key",
+               "--socket", directory / "socket", *arguments, *options.daemon_args, backing]
+    with serving(directory, command, env) as pid:
+        yield StrongBox(directory, pid, options.bin, backing)
+
+
 def strongbox(options: Options, directory: Path, size: int | str, init: Sequence[str] = (),
-              daemon: Sequence[str] = (), env: Mapping[str, str] = {},
-              touched: bool = True, device: Path | None = None) -> Iterator[StrongBox]:
-    key, store = make_key(directory), directory / "store"
-    run(options.bin / "sb-init", "--force", "--size", size, "--key-file", key,
+              arguments: Sequence[str] = (), env: Mapping[str, str] = {},
+              touched: bool = True) -> contextlib.AbstractContextManager[StrongBox]:
+    """A daemon on a new volume."""
+    store, counter = directory / "store", directory / "counter"
+    counter.unlink(missing_ok=True)
+    run(options.bin / "sb-init", "--force", "--size", size, "--key-file", make_key(directory),
         "--pbkdf-memory", 8192, "--pbkdf-force-iterations", 1,
-        "--counter", f"file:{directory}/counter", *init, *options.init_args, store)
+        "--counter", f"file:{counter}", *init, *options.init_args, store)
     if touched:
         touch(store)
-    command = [options.bin / "sb-daemon", "--key-file", key, "--socket", directory / "socket",
-               *daemon, *options.daemon_args, store, *([device] if device else [])]
-    with serving(directory, command, env) as pid:
-        server = StrongBox(directory, pid, options.bin)
-        if device:
-            server.control("status")  # answered once the device is attached
-        yield server
+    return daemon(options, directory, store, arguments, env)
 
 
 @contextlib.contextmanager
