@@ -1,12 +1,14 @@
 /* Eight lanes of AVX2. */
 #include <immintrin.h>
 
+#include "crypto/kernels/kernels.h"
 #include "crypto/words.h"
 
 #define KERNEL sb_chacha_avx2
+#define XOR_FLAKE cramped_flake
 enum {
     LANES = 8,
-    GROUPS = 2
+    GROUPS = 1
 };
 typedef uint32_t vec __attribute__((vector_size(4 * LANES)));
 
@@ -15,9 +17,13 @@ SB_INLINE vec rotl(vec words, int bits)
 {
     if (bits % 8)
         return SB_ROTL(words, bits);
-    const vec in_order = {0x03020100, 0x07060504, 0x0B0A0908, 0x0F0E0D0C,
-                          0x03020100, 0x07060504, 0x0B0A0908, 0x0F0E0D0C};
-    return (vec)_mm256_shuffle_epi8((__m256i)words, (__m256i)SB_ROTL(in_order, bits));
+    static const vec orders[] = {{0x02010003, 0x06050407, 0x0A09080B, 0x0E0D0C0F, 0x02010003,
+                                  0x06050407, 0x0A09080B, 0x0E0D0C0F},
+                                 {0x01000302, 0x05040706, 0x09080B0A, 0x0D0C0F0E, 0x01000302,
+                                  0x05040706, 0x09080B0A, 0x0D0C0F0E}};
+    /* The intrinsic would tie up a register for each order. */
+    __asm__("vpshufb %1, %0, %0" : "+x"(words) : "m"(orders[bits / 16]));
+    return words;
 }
 
 SB_INLINE unsigned lanes_set(vec words)
@@ -45,4 +51,80 @@ SB_INLINE void transpose(vec x[LANES])
     }
 }
 
+static sb_flake_kernel cramped_flake;
+
 #include "crypto/kernels/chacha_lanes.h"
+
+/*
+ * The state alone would fill the sixteen registers, and left to choose what to spill, compilers add
+ * a third to the work. So one word, of the row that is only summed into, lives in memory.
+ */
+enum {
+    STORED_WORD = 8
+};
+
+/* These emit nothing. They fix where a value is, and the order in which values are made. */
+#define IN_REGISTER(value) __asm__ volatile("" : "+x"(value))
+#define IN_MEMORY(value) __asm__ volatile("" : "+m"(value))
+
+/* The first `quarters` quarter rounds of a round. `slant` is as for one_round(). */
+SB_INLINE void cramped_round(vec x[SB_STATE_WORDS], vec *stored, size_t slant, size_t quarters)
+{
+    SB_UNROLLED_FOR (half, 2) {
+        SB_UNROLLED_FOR (i, quarters) {
+            vec *d = &x[12 + (i + 3 * slant) % 4];
+            x[i] += x[4 + (i + slant) % 4];
+            *d = rotl(*d ^ x[i], half ? 8 : 16);
+            IN_REGISTER(*d);
+        }
+        SB_UNROLLED_FOR (i, quarters) {
+            size_t word = 8 + (i + 2 * slant) % 4;
+            vec *b = &x[4 + (i + slant) % 4];
+            vec *c = word == STORED_WORD ? stored : &x[word];
+            *c += x[12 + (i + 3 * slant) % 4];
+            *b ^= *c;
+            if (word == STORED_WORD)
+                IN_MEMORY(*stored);
+            *b = rotl(*b, half ? 7 : 12);
+            IN_REGISTER(*b);
+        }
+    }
+}
+
+static __attribute__((nonnull)) void cramped_flake(uint8_t *out, const uint8_t *in,
+                                                   const uint32_t *state, unsigned rounds)
+{
+    /* Only the first column holds the counter, so the others' first round is the same throughout.
+     */
+    vec initial[SB_STATE_WORDS];
+    vec mixed[SB_STATE_WORDS];
+    SB_UNROLLED_FOR (i, SB_STATE_WORDS)
+        mixed[i] = initial[i] = splat(state[i]);
+    one_round(mixed, 0);
+    initial[SB_COUNTER_WORD] += load(lane_numbers);
+
+    for (size_t at = 0; at < SB_FLAKE_BYTES; at += (size_t)LANES * SB_BLOCK_BYTES) {
+        IN_MEMORY(initial);
+        IN_MEMORY(mixed);
+        vec x[SB_STATE_WORDS];
+        SB_UNROLLED_FOR (i, SB_STATE_WORDS)
+            x[i] = i % 4 ? mixed[i] : initial[i];
+        vec stored = x[STORED_WORD];
+        IN_MEMORY(stored);
+
+        cramped_round(x, &stored, 0, 1);
+        for (unsigned left = rounds;;) {
+            cramped_round(x, &stored, 1, 4);
+            if ((left -= 2) == 0)
+                break;
+            cramped_round(x, &stored, 0, 4);
+        }
+
+        IN_MEMORY(initial);
+        x[STORED_WORD] = stored;
+        SB_UNROLLED_FOR (i, SB_STATE_WORDS)
+            x[i] += initial[i];
+        emit(out + at, in + at, x);
+        initial[SB_COUNTER_WORD] += LANES;
+    }
+}

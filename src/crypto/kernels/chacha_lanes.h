@@ -7,6 +7,7 @@
  *   lanes_set()  the top bit of each lane
  *   transpose()  of LANES vectors
  *   KERNEL       the name of the result
+ *   XOR_FLAKE    if it has a better xor_flake() of its own
  */
 #pragma once
 
@@ -137,12 +138,15 @@ SB_INLINE void blocks(enum family family, uint8_t *out, const uint8_t *in, const
     }
 }
 
+#ifndef XOR_FLAKE
+#define XOR_FLAKE xor_flake
 static __attribute__((nonnull)) void xor_flake(uint8_t *out, const uint8_t *in,
                                                const uint32_t *state, unsigned rounds)
 {
     for (size_t first = 0; first < SB_FLAKE_BYTES / SB_BLOCK_BYTES; first += (size_t)GROUPS * LANES)
         blocks(CHACHA, out, in, state, rounds, GROUPS, SB_COUNTER_WORD, first);
 }
+#endif
 
 static __attribute__((nonnull)) void xor_salsa(uint8_t *out, const uint8_t *in,
                                                const uint32_t *state, unsigned rounds)
@@ -229,4 +233,4 @@ static unsigned walk(struct sb_walks *walks, uint8_t *out, const uint8_t *in)
     return ended;
 }
 
-const struct sb_chacha_kernel KERNEL = {xor_flake, xor_salsa, first_blocks, walk};
+const struct sb_chacha_kernel KERNEL = {XOR_FLAKE, xor_salsa, first_blocks, walk};

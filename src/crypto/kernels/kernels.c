@@ -36,7 +36,7 @@ static const struct sb_kernels sets[] = {
     {"avx512", has_avx512, &sb_chacha_avx512, sb_poly1305_avx2, true},
     {"avx2", has_avx2, &sb_chacha_avx2, sb_poly1305_avx2, true},
 #elif defined(SB_OPTIONAL_NEON)
-    {"neon", has_neon, &sb_chacha_neon, NULL, false},
+    {"neon", has_neon, &sb_chacha_neon, NULL, true},
 #endif
     {"portable", NULL, &sb_chacha_portable, NULL, false},
 };

@@ -1,6 +1,6 @@
 /*
- * The vector code. Each algorithm is written once, in a *_lanes.h, and compiled for each
- * instruction set by a small file that supplies the vector type. All give the same bytes, and all
+ * The vector code. The ciphers are written once, in chacha_lanes.h, and compiled for each
+ * instruction set by a file that supplies the vector type. All give the same bytes, and all
  * but Freestyle's walk run in constant time.
  */
 #pragma once
@@ -35,11 +35,13 @@ struct sb_walks {
     uint32_t found[SB_BATCH]; /* the result: the hash at that round, or the round of that hash */
 };
 
+/* XORs a flake with the keystream that starts at `state`. `rounds` is even, and not 0. */
+typedef void sb_flake_kernel(uint8_t *out, const uint8_t *in, const uint32_t *state,
+                             unsigned rounds);
+
 struct sb_chacha_kernel {
-    /* XORs a flake with the keystream that starts at `state`. `rounds` is even. */
-    void (*xor_flake)(uint8_t *out, const uint8_t *in, const uint32_t *state, unsigned rounds);
-    /* The same, for a state in Salsa's layout. */
-    void (*xor_salsa)(uint8_t *out, const uint8_t *in, const uint32_t *state, unsigned rounds);
+    sb_flake_kernel *xor_flake;
+    sb_flake_kernel *xor_salsa; /* for a state in Salsa's layout */
     /* SB_BATCH ChaCha20 blocks: that of `state`, and those with the next first nonce words. */
     void (*first_blocks)(uint8_t *out, const uint32_t *state);
     /* Returns a bit for each walk that found its end. XORs their keystream, unless `out` is NULL.
