@@ -125,14 +125,15 @@ static enum sb_status answer_close(struct daemon *daemon, const struct call *cal
     SB_LOCKED(&daemon->device_lock);
     if (daemon->closing == MAX_CLOSERS)
         return sb_fail(error, SB_BUSY, "%s is already being closed", daemon->backing);
-    SB_AUTO_CLOSE int fd = fcntl(call->fd, F_DUPFD_CLOEXEC, 0);
+    int fd = fcntl(call->fd, F_DUPFD_CLOEXEC, 0);
     if (fd < 0)
         return sb_fail_errno(error, errno, "cannot close %s", daemon->backing);
-    if (daemon->closing == 0 && !*call->stopping)
-        SB_TRY(disconnect_devices(daemon, error));
+    if (daemon->closing == 0 && !*call->stopping && disconnect_devices(daemon, error) != SB_OK) {
+        close(fd);
+        return error->status;
+    }
 
     daemon->closers[daemon->closing++] = fd;
-    fd = -1;
     eventfd_write(daemon->close_requested, 1);
     return SB_OK;
 }
