@@ -1,8 +1,8 @@
 add_library(sb_crypto STATIC
-            argon2_run.c blake2b.c keys.c memory.c stretch.c
-            cipher.c engine.c measure.c tagger.c
-            aes.c af_alg.c chacha.c freestyle.c hc.c rabbit.c salsa.c sosemanuk.c xts.c
-            kernels/kernels.c)
+            keys/argon2_run.c keys/blake2b.c keys/keys.c keys/memory.c keys/stretch.c
+            ciphers/aes.c ciphers/af_alg.c ciphers/chacha.c ciphers/salsa.c ciphers/xts.c
+            research/freestyle.c research/hc.c research/rabbit.c research/sosemanuk.c
+            engine/engine.c engine/measure.c engine/table.c engine/tagger.c kernels/kernels.c)
 target_link_libraries(sb_crypto PUBLIC sb_base
                       PRIVATE PkgConfig::openssl PkgConfig::sodium PkgConfig::argon2)
 

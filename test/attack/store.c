@@ -105,7 +105,7 @@ static void store_rolled_back_while_open(void **state)
     expect_refusal(SB_ROLLBACK, "rollback");
 }
 
-static void store_rolled_back_between_two_patrols(void **state)
+static void store_rolled_back_between_two_checks(void **state)
 {
     (void)state;
     roll_back_while_open();
@@ -398,7 +398,7 @@ int main(void)
         victim_test(data_changed_while_open),
         victim_test(header_changed_while_open),
         victim_test(store_rolled_back_while_open),
-        victim_test(store_rolled_back_between_two_patrols),
+        victim_test(store_rolled_back_between_two_checks),
         victim_test(rolled_back_while_closed),
         victim_test(changed_while_closed),
         victim_test(two_flakes_swapped),

@@ -8,9 +8,9 @@
 #include <sys/eventfd.h>
 #include <sys/mman.h>
 
+#include "cmd/common/key.h"
 #include "cmd/ctl/report.h"
 #include "cmd/daemon/daemon.h"
-#include "cmd/key.h"
 
 static struct daemon served = {.backing = "fuzzed"};
 static struct sb_header_block first_header;

@@ -1,7 +1,7 @@
 /* The names of the control socket. Files stand in for a store and a kernel device. */
 #include "cmd/daemon/listener.h"
 
-#include "cmd/link.h"
+#include "cmd/control/link.h"
 #include "support/host.h"
 
 static struct sb_error error;

@@ -8,7 +8,7 @@
 #include <sodium.h>
 
 #include "base/util.h"
-#include "crypto/freestyle.h"
+#include "crypto/research/freestyle.h"
 
 enum {
     MOST_BYTES = SB_BATCH * SB_BLOCK_BYTES

@@ -4,7 +4,7 @@
 #include <sodium.h>
 
 #include "base/util.h"
-#include "crypto/chacha.h"
+#include "crypto/ciphers/chacha.h"
 
 enum {
     FLAKES = 256

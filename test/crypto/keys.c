@@ -14,7 +14,7 @@
 
 #include "base/util.h"
 #include "crypto/keys.h"
-#include "crypto/memory.h"
+#include "crypto/keys/memory.h"
 
 static struct sb_error error;
 static const uint8_t salt[SB_SALT_BYTES] = "sixteen of salt";

@@ -10,7 +10,7 @@
 #include <stdio.h>
 
 #include "base/util.h"
-#include "crypto/chacha.h"
+#include "crypto/ciphers/chacha.h"
 
 #define DIRECTORY "/usr/share/crypto++/TestVectors/"
 

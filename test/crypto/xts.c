@@ -5,9 +5,9 @@
 #include <sys/socket.h>
 
 #include "base/util.h"
-#include "crypto/af_alg.h"
-#include "crypto/chacha.h"
-#include "crypto/evp.h"
+#include "crypto/ciphers/af_alg.h"
+#include "crypto/ciphers/chacha.h"
+#include "crypto/ciphers/evp.h"
 
 enum {
     FLAKES = 32,

@@ -54,7 +54,7 @@ make_ext4() {
 	mkfs.ext4 -q -E lazy_itable_init=0 /dev/nbd0
 }
 
-warden_of() {
+monitor_of() {
 	cat "/proc/${server[$1]}/task/"*/children
 }
 
@@ -139,7 +139,7 @@ has_small_sectors() {
 	finish TERM 0
 }
 
-# survives_a_kill MODE [with-warden]: with a request in flight, under a mount.
+# survives_a_kill MODE [with-monitor]: with a request in flight, under a mount.
 survives_a_kill() {
 	start "$1" 0
 	make_ext4
@@ -150,11 +150,11 @@ survives_a_kill() {
 	local writer=$!
 	eventually is_waiting 0
 	# shellcheck disable=SC2046
-	kill -KILL ${2:+$(warden_of 0)} "${server[0]}"
+	kill -KILL ${2:+$(monitor_of 0)} "${server[0]}"
 	exits 137 wait "${server[0]}" 2>/dev/null
 	[[ -n ${2-} ]] || eventually test ! -e "/proc/$writer/exe"
 	# Ioctls leave no label by which the next server could tell that this one is dead.
-	[[ "$*" != 'ioctl with-warden' ]] || nbd-client -d /dev/nbd0
+	[[ "$*" != 'ioctl with-monitor' ]] || nbd-client -d /dev/nbd0
 	refused 5 'unmount first' nbd-ram-device "$1" /dev/nbd0
 	exits 1 wait "$writer"
 	umount /mnt
@@ -213,7 +213,7 @@ for mode in netlink ioctl; do
 	notices_a_disconnect $mode
 	reports_a_broken_connection $mode
 	survives_a_kill $mode
-	survives_a_kill $mode with-warden
+	survives_a_kill $mode with-monitor
 	survives_a_kill_during_its_own_sync $mode
 done
 

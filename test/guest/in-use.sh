@@ -65,7 +65,7 @@ cmp -n 4096 /dev/nbd0 /dev/zero
 losetup -d "$loop"
 sb-ctl close two.sb
 
-# In a network namespace, Linux 6.1 is attached by ioctls, and the warden has the device open too.
+# In a network namespace, Linux 6.1 is attached by ioctls, and the monitor has the device open too.
 unshare --net sh -exc '
 	sb-daemon --background --key-file key disk.sb /dev/nbd0
 	sb-ctl close disk.sb 2>&1 3</dev/nbd0 | grep "in use by process"

@@ -2,8 +2,8 @@
 #include <errno.h>
 #include <sys/socket.h>
 
+#include "frontend/nbd/protocol.h"
 #include "nbd/harness.h"
-#include "nbd/protocol.h"
 
 static void any_offset_and_length_work(void **state)
 {

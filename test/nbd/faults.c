@@ -3,8 +3,8 @@
 #include <stdatomic.h>
 #include <sys/socket.h>
 
+#include "frontend/nbd/protocol.h"
 #include "nbd/harness.h"
-#include "nbd/protocol.h"
 
 static atomic_int next_failure;
 

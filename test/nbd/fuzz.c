@@ -6,8 +6,8 @@
 #include <sys/socket.h>
 
 #include "base/util.h"
+#include "frontend/nbd/server.h"
 #include "nbd/ram.h"
-#include "nbd/server.h"
 
 static struct sb_server *the_server(void)
 {

@@ -7,9 +7,9 @@
 
 #include "base/bytes.h"
 #include "base/util.h"
+#include "frontend/nbd/handshake.h"
+#include "frontend/nbd/protocol.h"
 #include "nbd/fuzz.h"
-#include "nbd/handshake.h"
-#include "nbd/protocol.h"
 
 enum {
     UNFRAMED = 0x80,

@@ -7,8 +7,8 @@
 
 #include "base/bytes.h"
 #include "base/util.h"
+#include "frontend/nbd/protocol.h"
 #include "nbd/fuzz.h"
-#include "nbd/protocol.h"
 
 enum {
     RECORD_BYTES = 8,

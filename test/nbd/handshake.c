@@ -4,9 +4,9 @@
 #include <stdio.h>
 #include <sys/socket.h>
 
-#include "nbd/device.h"
+#include "frontend/nbd/protocol.h"
+#include "frontend/nbd_kernel/device.h"
 #include "nbd/harness.h"
-#include "nbd/protocol.h"
 
 static void advertises_every_feature(void **state)
 {

@@ -6,8 +6,8 @@
 
 #include "base/clock.h"
 #include "base/util.h"
+#include "frontend/nbd/server.h"
 #include "nbd/ram.h"
-#include "nbd/server.h"
 #include "support/unit.h"
 
 #define DISK_BYTES (34 * SB_MIB)

@@ -5,8 +5,8 @@
 #include <sys/socket.h>
 
 #include "base/log.h"
+#include "frontend/nbd/protocol.h"
 #include "nbd/harness.h"
-#include "nbd/protocol.h"
 #include "support/random.h"
 
 enum {

@@ -3,7 +3,7 @@
 
 #include <pthread.h>
 
-#include "nbd/export.h"
+#include "frontend/export.h"
 
 struct ram {
     uint8_t *bytes;

@@ -10,7 +10,7 @@
 #include <sys/signalfd.h>
 
 #include "base/util.h"
-#include "nbd/device.h"
+#include "frontend/nbd_kernel/device.h"
 #include "nbd/ram.h"
 
 static enum sb_status give_up(struct sb_device *device, struct sb_error *error)

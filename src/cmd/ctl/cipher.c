@@ -3,9 +3,9 @@
 #include <stdio.h>
 #include <string.h>
 
+#include "cmd/common/progress.h"
 #include "cmd/ctl/report.h"
 #include "cmd/ctl/verbs.h"
-#include "cmd/progress.h"
 
 enum {
     GLANCE_MS = 10,

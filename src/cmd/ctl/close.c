@@ -3,7 +3,7 @@
 #include "base/clock.h"
 #include "cmd/ctl/report.h"
 #include "cmd/ctl/verbs.h"
-#include "nbd/openers.h"
+#include "frontend/kernel/openers.h"
 
 enum {
     LEAVING_MS = 500, /* for the daemon to notice a client that has just left */

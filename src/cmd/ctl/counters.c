@@ -2,9 +2,9 @@
 #include <stdio.h>
 #include <string.h>
 
+#include "cmd/common/prompt.h"
 #include "cmd/ctl/report.h"
 #include "cmd/ctl/verbs.h"
-#include "cmd/prompt.h"
 
 #define AUTO_LIST SB_AUTO(sb_counter_list_clear) struct sb_counter_list
 

@@ -1,8 +1,8 @@
 #include "admin/admin.h"
+#include "cmd/common/describe.h"
+#include "cmd/common/program.h"
+#include "cmd/common/prompt.h"
 #include "cmd/ctl/verbs.h"
-#include "cmd/describe.h"
-#include "cmd/program.h"
-#include "cmd/prompt.h"
 
 /* An RPMB slot, or a TPM's lone index, answers only to secrets that the master key protects. */
 static bool freeing_needs_key(const struct target *target)

@@ -1,7 +1,7 @@
 #include "admin/admin.h"
+#include "cmd/common/program.h"
+#include "cmd/common/units.h"
 #include "cmd/ctl/verbs.h"
-#include "cmd/program.h"
-#include "cmd/units.h"
 
 enum sb_status run_grow(struct target *target, struct sb_error *error)
 {

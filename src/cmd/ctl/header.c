@@ -7,9 +7,9 @@
 #include "admin/admin.h"
 #include "base/files.h"
 #include "base/log.h"
+#include "cmd/common/program.h"
+#include "cmd/common/prompt.h"
 #include "cmd/ctl/verbs.h"
-#include "cmd/program.h"
-#include "cmd/prompt.h"
 
 static enum sb_status need_file(const struct target *target, const char **path,
                                 struct sb_error *error)

@@ -2,9 +2,9 @@
 #include <inttypes.h>
 
 #include "base/log.h"
+#include "cmd/common/prompt.h"
 #include "cmd/ctl/report.h"
 #include "cmd/ctl/verbs.h"
-#include "cmd/prompt.h"
 
 static unsigned used_slots(const struct sb_header *header)
 {

@@ -2,10 +2,10 @@
 #include <stdio.h>
 #include <string.h>
 
+#include "cmd/common/program.h"
+#include "cmd/common/prompt.h"
+#include "cmd/common/units.h"
 #include "cmd/ctl/verbs.h"
-#include "cmd/program.h"
-#include "cmd/prompt.h"
-#include "cmd/units.h"
 
 struct verb {
     const char *name;

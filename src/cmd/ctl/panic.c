@@ -1,9 +1,9 @@
 #include <stdio.h>
 
 #include "admin/admin.h"
+#include "cmd/common/key.h"
+#include "cmd/common/program.h"
 #include "cmd/ctl/verbs.h"
-#include "cmd/key.h"
-#include "cmd/program.h"
 
 /*
  * An open bumps the counter, so that no copy which still has the keys will open unnoticed. The

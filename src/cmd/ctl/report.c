@@ -4,8 +4,8 @@
 #include <stdio.h>
 #include <string.h>
 
-#include "cmd/progress.h"
-#include "cmd/units.h"
+#include "cmd/common/progress.h"
+#include "cmd/common/units.h"
 
 enum sb_status report_print(const json_t *report, report_printer *print,
                             const struct arguments *arguments, struct sb_error *error)

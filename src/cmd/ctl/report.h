@@ -4,9 +4,9 @@
  */
 #pragma once
 
-#include "cmd/describe.h"
-#include "cmd/options.h"
-#include "cmd/program.h"
+#include "cmd/common/describe.h"
+#include "cmd/common/options.h"
+#include "cmd/common/program.h"
 
 typedef void report_printer(const json_t *report);
 

@@ -1,8 +1,8 @@
 #include <inttypes.h>
 
+#include "cmd/common/units.h"
 #include "cmd/ctl/report.h"
 #include "cmd/ctl/verbs.h"
-#include "cmd/units.h"
 
 static void print_service(const json_t *status)
 {

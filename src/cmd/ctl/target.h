@@ -3,8 +3,8 @@
 
 #include <jansson.h>
 
-#include "cmd/key.h"
-#include "cmd/link.h"
+#include "cmd/common/key.h"
+#include "cmd/control/link.h"
 
 struct target {
     const struct arguments *arguments; /* its operands are those after the verb */

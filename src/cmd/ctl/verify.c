@@ -2,10 +2,10 @@
 #include <inttypes.h>
 
 #include "admin/admin.h"
+#include "cmd/common/progress.h"
+#include "cmd/common/units.h"
 #include "cmd/ctl/report.h"
 #include "cmd/ctl/verbs.h"
-#include "cmd/progress.h"
-#include "cmd/units.h"
 
 static const char *const damage_names[] = {
     [SB_DAMAGE_CORRUPT] = "corrupt",

@@ -8,9 +8,9 @@
 #include "base/bytes.h"
 #include "base/clock.h"
 #include "base/log.h"
+#include "cmd/common/describe.h"
+#include "cmd/common/log_queue.h"
 #include "cmd/daemon/daemon.h"
-#include "cmd/describe.h"
-#include "cmd/log_queue.h"
 
 enum {
     MAX_CONVERTERS = 4, /* so that they never take every worker */

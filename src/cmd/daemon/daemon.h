@@ -5,8 +5,8 @@
 #include <stdbool.h>
 
 #include "cmd/daemon/listener.h"
-#include "nbd/device.h"
-#include "nbd/server.h"
+#include "frontend/nbd/server.h"
+#include "frontend/nbd_kernel/device.h"
 #include "volume/volume.h"
 
 enum {

@@ -8,7 +8,7 @@
 #include <sys/un.h>
 
 #include "base/util.h"
-#include "cmd/paths.h"
+#include "cmd/common/paths.h"
 
 enum {
     PID_TEXT_BYTES = 9

@@ -13,9 +13,9 @@
 
 #include "base/log.h"
 #include "base/util.h"
-#include "cmd/log_queue.h"
-#include "cmd/units.h"
-#include "nbd/server.h"
+#include "cmd/common/log_queue.h"
+#include "cmd/common/units.h"
+#include "frontend/nbd/server.h"
 
 static uint64_t number_in(const char *variable)
 {

@@ -7,7 +7,7 @@
 
 #include <stdbool.h>
 
-#include "cmd/control.h"
+#include "cmd/control/control.h"
 
 struct listener;
 

@@ -7,18 +7,18 @@
 #include <sys/eventfd.h>
 #include <sys/signalfd.h>
 
+#include "cmd/common/describe.h"
+#include "cmd/common/key.h"
+#include "cmd/common/paths.h"
+#include "cmd/common/program.h"
+#include "cmd/common/progress.h"
+#include "cmd/common/units.h"
+#include "cmd/control/link.h"
 #include "cmd/daemon/daemon.h"
 #include "cmd/daemon/entries.h"
 #include "cmd/daemon/harden.h"
 #include "cmd/daemon/launch.h"
 #include "cmd/daemon/plan.h"
-#include "cmd/describe.h"
-#include "cmd/key.h"
-#include "cmd/link.h"
-#include "cmd/paths.h"
-#include "cmd/program.h"
-#include "cmd/progress.h"
-#include "cmd/units.h"
 
 static const struct option_use options[] = {
     USE(OPT_SOCKET),

@@ -5,11 +5,11 @@
 #include <string.h>
 
 #include "admin/admin.h"
+#include "cmd/common/describe.h"
+#include "cmd/common/key.h"
+#include "cmd/common/paths.h"
+#include "cmd/common/units.h"
 #include "cmd/daemon/entries.h"
-#include "cmd/describe.h"
-#include "cmd/key.h"
-#include "cmd/paths.h"
-#include "cmd/units.h"
 
 static enum sb_status parse_bump(unsigned *bump, const char *text, struct sb_error *error)
 {

@@ -1,8 +1,8 @@
 /* What the command line asks of the daemon, checked before anything is opened or asked for. */
 #pragma once
 
+#include "cmd/common/options.h"
 #include "cmd/daemon/daemon.h"
-#include "cmd/options.h"
 
 /* Fills in `options`, and the daemon's attachments. `activated`: sockets were handed over. */
 enum sb_status plan_daemon(struct daemon *daemon, struct sb_open_options *options,

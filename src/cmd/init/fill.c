@@ -5,7 +5,7 @@
 
 #include "base/clock.h"
 #include "base/util.h"
-#include "cmd/progress.h"
+#include "cmd/common/progress.h"
 
 enum {
     CHUNK_BYTES = 1 << 20, /* a nugget */

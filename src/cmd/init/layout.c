@@ -3,8 +3,8 @@
 #include <stdio.h>
 #include <string.h>
 
-#include "cmd/describe.h"
-#include "cmd/units.h"
+#include "cmd/common/describe.h"
+#include "cmd/common/units.h"
 
 struct list {
     char items[SB_MAX_REGIONS][64];

@@ -1,7 +1,7 @@
 /* The strategy, ciphers and sizes that the command line asks for. */
 #pragma once
 
-#include "cmd/options.h"
+#include "cmd/common/options.h"
 #include "volume/volume.h"
 
 /* `source_size` is 0 without --from. */

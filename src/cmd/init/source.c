@@ -9,7 +9,7 @@
 
 #include "base/files.h"
 #include "base/util.h"
-#include "cmd/paths.h"
+#include "cmd/common/paths.h"
 #include "store/nbd_connect.h"
 #include "store/store.h"
 

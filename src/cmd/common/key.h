@@ -1,0 +1,51 @@
+/* Keys, from wherever the command line says: a file, a credential, a prompt or standard input. */
+#pragma once
+
+#include "cmd/common/options.h"
+#include "cmd/common/secret.h"
+#include "volume/volume.h"
+
+enum {
+    KEY_MAX_BYTES = 8 << 20
+};
+
+/* Refuses key, cost and counter options that cannot work. It reads nothing. */
+enum sb_status key_check_options(const struct arguments *arguments, struct sb_error *error);
+
+/* The slot that --key-slot names, or SB_ANY_SLOT. */
+int key_slot_option(const struct arguments *arguments);
+
+struct unlock_request {
+    const struct arguments *arguments;
+    const char *name; /* of the volume or backup */
+    const struct sb_header_block *copies;
+    size_t count;
+    int slot;
+    bool optional;       /* an empty passphrase then gives SB_OK, and no keyring */
+    struct secret *kept; /* if not NULL, it takes the key that worked */
+};
+
+/* Gets an existing key and unlocks the header with it. A person has three tries. */
+enum sb_status key_unlock(struct sb_keyring **keyring, const struct unlock_request *request,
+                          struct sb_error *error);
+
+/* Gets a key to be stored, from `file` (OPT_KEY_FILE or OPT_NEW_KEY_FILE) or by asking twice. */
+enum sb_status key_read_new(struct secret *key, const struct arguments *arguments,
+                            enum option_id file, const char *name, struct sb_error *error);
+
+/* The cost of a new slot. This may take seconds. */
+enum sb_status key_tune_cost(struct sb_cost *cost, const struct arguments *arguments,
+                             struct sb_error *error);
+
+/* The counter that the options describe. `device_key` must outlive `binding`. */
+enum sb_status key_read_binding(struct sb_binding *binding, struct secret *device_key,
+                                const struct arguments *arguments, struct sb_error *error);
+
+static inline void key_cleanup_keyring(struct sb_keyring **keyring)
+{
+    if (*keyring)
+        sb_keyring_free(*keyring);
+    *keyring = NULL;
+}
+
+#define AUTO_KEYRING SB_AUTO(key_cleanup_keyring) struct sb_keyring

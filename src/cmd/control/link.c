@@ -1,0 +1,212 @@
+#include "cmd/control/link.h"
+
+#include <errno.h>
+#include <poll.h>
+#include <stdio.h>
+#include <string.h>
+#include <sys/stat.h>
+#include <sys/syscall.h>
+
+#include "base/bytes.h"
+#include "base/util.h"
+
+enum {
+    CONNECT_SECONDS = 2,
+    MAX_GROUPS = 256,
+    EXIT_WAIT_MS = 10000,
+    SILENCE_MS = 10000,
+};
+
+/* How far a listener is believed. */
+enum trust {
+    TRUST_NONE,
+    TRUST_READER, /* another user, who can read the store */
+    TRUST_WRITER, /* another user, who can write it */
+    TRUST_FULL,   /* this user, or root */
+};
+
+/* Returns a socket, or a negative errno. */
+static int connect_to(const char *name, struct ucred *peer)
+{
+    int fd = socket(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0);
+    if (fd < 0)
+        return -errno;
+    /* A listener that never accepts must not hold up the search. */
+    const struct timeval patience = {.tv_sec = CONNECT_SECONDS};
+    struct sockaddr_un address;
+    socklen_t length = control_address(&address, name);
+    if (setsockopt(fd, SOL_SOCKET, SO_SNDTIMEO, &patience, sizeof(patience)) == 0 &&
+        connect(fd, (struct sockaddr *)&address, length) == 0 &&
+        getsockopt(fd, SOL_SOCKET, SO_PEERCRED, peer, &(socklen_t){sizeof(*peer)}) == 0)
+        return fd;
+    int rc = -errno;
+    close(fd);
+    return rc;
+}
+
+static bool in_group(int fd, const struct ucred *peer, gid_t group)
+{
+    gid_t groups[MAX_GROUPS];
+    socklen_t length = sizeof(groups);
+    if (getsockopt(fd, SOL_SOCKET, SO_PEERGROUPS, groups, &length) == 0)
+        for (size_t i = 0; i < length / sizeof(groups[0]); i++)
+            if (groups[i] == group)
+                return true;
+    return peer->gid == group;
+}
+
+static enum trust trust_in(int fd, const struct ucred *peer, const char *path)
+{
+    struct stat status;
+    if (peer->uid == 0 || peer->uid == geteuid())
+        return TRUST_FULL;
+    if (sb_store_is_uri(path))
+        return TRUST_READER;
+    if (stat(path, &status) != 0)
+        return TRUST_NONE;
+    if (status.st_uid == peer->uid)
+        return TRUST_WRITER;
+    mode_t rights = in_group(fd, peer, status.st_gid) ? status.st_mode >> 3 : status.st_mode;
+    return rights & S_IWOTH ? TRUST_WRITER : rights & S_IROTH ? TRUST_READER : TRUST_NONE;
+}
+
+/* Takes the listener at `name` if it deserves more trust than `*best`. */
+static void consider(struct link *link, enum trust *best, const char *name)
+{
+    struct ucred peer = {0};
+    SB_AUTO_CLOSE int fd = connect_to(name, &peer);
+    enum trust trust = fd >= 0 ? trust_in(fd, &peer, link->path) : TRUST_NONE;
+    link->stalled |= fd == -EAGAIN;
+    if (trust <= *best)
+        return;
+    *best = trust;
+    link->found = true;
+    link->user = peer.uid;
+    link->pid = peer.pid;
+    snprintf(link->name, sizeof(link->name), "%s", name);
+}
+
+/* Considers the daemons that had to add a suffix to `name`. */
+static void consider_suffixed(struct link *link, enum trust *best, const char *name)
+{
+    FILE *sockets = fopen("/proc/net/unix", "re");
+    if (!sockets)
+        return;
+    char line[512];
+    while (*best != TRUST_FULL && fgets(line, sizeof(line), sockets)) {
+        line[strcspn(line, "\n")] = '\0';
+        const char *at = strstr(line, " @");
+        if (at && strncmp(at + 2, name, strlen(name)) == 0 && at[2 + strlen(name)])
+            consider(link, best, at + 2);
+    }
+    fclose(sockets);
+}
+
+static void search(struct link *link, enum control_role role, enum link_purpose purpose)
+{
+    char name[CONTROL_NAME_BYTES];
+    if (link->found || control_name(name, link->path, role) < 0)
+        return;
+    enum trust best = purpose == LINK_TO_DAEMON ? TRUST_NONE : TRUST_READER;
+    consider(link, &best, name);
+    if (best != TRUST_FULL)
+        consider_suffixed(link, &best, name);
+}
+
+enum sb_status link_find(struct link *link, const char *path, enum link_purpose purpose,
+                         struct sb_error *error)
+{
+    *link = (struct link){.path = path};
+    if (purpose == LINK_TO_DAEMON)
+        search(link, CONTROL_DEVICE, purpose);
+    search(link, CONTROL_STORE, purpose);
+    if (purpose == LINK_TO_VOLUME)
+        search(link, CONTROL_DEVICE, purpose);
+
+    if (!link->found && link->stalled && purpose == LINK_TO_DAEMON)
+        return sb_fail(error, SB_IO, "the daemon of %s does not answer", path);
+    if (link->found && geteuid() != 0 && geteuid() != link->user)
+        return sb_fail(error, SB_DENIED,
+                       "%s is served by user %u, whose daemon answers only that user and root",
+                       path, link->user);
+    return SB_OK;
+}
+
+enum sb_status link_refuse_served(const char *backing, struct sb_error *error)
+{
+    struct link link = {.path = backing};
+    search(&link, CONTROL_STORE, LINK_TO_VOLUME);
+    if (link.found)
+        return sb_fail(error, SB_BUSY,
+                       "%s is in use by sb-daemon (process %d); stop that with sb-ctl close",
+                       backing, link.pid);
+    return SB_OK;
+}
+
+static bool speaks_within(int fd, int milliseconds)
+{
+    return TEMP_FAILURE_RETRY(poll(&(struct pollfd){fd, POLLIN, 0}, 1, milliseconds)) == 1;
+}
+
+static bool answers_status(const struct link *link)
+{
+    struct ucred peer = {0};
+    SB_AUTO_CLOSE int fd = connect_to(link->name, &peer);
+    return fd >= 0 && peer.pid == link->pid &&
+           control_send(fd, CONTROL_STATUS, SB_OK, NULL, 0) == 0 && speaks_within(fd, SILENCE_MS);
+}
+
+/* A request may take as long as the store does, provided that the daemon shows signs of life. */
+static int receive(const struct link *link, int fd, enum control_kind asked,
+                   struct control_message *reply)
+{
+    while (!speaks_within(fd, SILENCE_MS))
+        if ((asked == CONTROL_STATUS || !answers_status(link)) && !speaks_within(fd, 0))
+            return -ETIMEDOUT;
+    return control_receive(fd, reply);
+}
+
+static int exchange(const struct link *link, int fd, const struct link_request *request,
+                    struct control_message *reply)
+{
+    int rc = control_send(fd, request->kind, SB_OK, request->payload, request->length);
+    while (rc == 0 && (rc = receive(link, fd, request->kind, reply)) == 0 &&
+           reply->kind == CONTROL_PROGRESS)
+        if (request->progress)
+            request->progress->report(request->progress->context, sb_get_le64(reply->payload),
+                                      sb_get_le64(reply->payload + 8));
+    return rc == 0 && reply->kind != CONTROL_REPLY ? -EPROTO : rc;
+}
+
+enum sb_status link_ask(const struct link *link, const struct link_request *request,
+                        struct control_message *reply, struct sb_error *error)
+{
+    struct control_message unwanted;
+    reply = reply ? reply : &unwanted;
+
+    /* The name may have changed hands since it was found. */
+    struct ucred peer = {0};
+    SB_AUTO_CLOSE int fd = connect_to(link->name, &peer);
+    if (fd < 0 || peer.uid != link->user || peer.pid != link->pid)
+        return sb_fail(error, SB_IO, "the daemon of %s no longer answers; try again", link->path);
+
+    /* Where the kernel can tell, a close also waits for the process to end. */
+    SB_AUTO_CLOSE int process =
+        request->kind == CONTROL_CLOSE ? (int)syscall(SYS_pidfd_open, peer.pid, 0) : -1;
+
+    int rc = exchange(link, fd, request, reply);
+    bool changes = request->kind != CONTROL_STATUS && request->kind != CONTROL_GET_HEADER;
+    if (rc == -ETIMEDOUT)
+        return sb_fail(error, SB_IO, "the daemon of %s (process %d) does not answer%s", link->path,
+                       link->pid, changes ? "; it may yet carry out the request" : "");
+    if (rc == -EPROTO)
+        return sb_fail(error, SB_IO, "the daemon of %s is of another version; stop it with SIGTERM",
+                       link->path);
+    if (rc != 0)
+        return sb_fail_errno(error, rc, "the daemon of %s did not answer", link->path);
+    if (reply->status != SB_OK)
+        return sb_fail(error, reply->status, "%s", reply->payload);
+    if (process >= 0)
+        poll(&(struct pollfd){.fd = process, .events = POLLIN}, 1, EXIT_WAIT_MS);
+    return SB_OK;
+}
