@@ -152,17 +152,19 @@ bool sb_counter_parse_uuid(uint8_t uuid[static SB_UUID_BYTES], const char *text,
 }
 
 /* The list was made with no lock, so what it says is checked again under one. */
-static enum sb_status release_listed(struct sb_counter *counter, const uint8_t *uuid,
-                                     bool only_if_empty, struct sb_error *error)
+static enum sb_status release_listed(struct sb_counter *counter,
+                                     const struct sb_counter_entry *entry, bool only_if_empty,
+                                     struct sb_error *error)
 {
     if (counter->absent)
         return SB_OK;
     struct sb_counter_value value;
-    bool known = !counter->unreadable && counter->ops->read(counter, &value, error) == SB_OK;
-    if (!known && sb_counter_takes_key(counter->address))
-        return error->status; /* Only its content says whose a slot is. */
-    bool empty = known && sb_value_is_empty(&value);
-    if (!empty && (only_if_empty || (known && !sb_value_belongs_to(&value, uuid))))
+    enum sb_status status = counter->ops->read(counter, &value, error);
+    /* A damaged file or index is known by its name, but a slot only by its content. */
+    if (status != SB_OK && (only_if_empty || sb_counter_names_slot(counter->address)))
+        return status;
+    if (status == SB_OK && !sb_value_is_empty(&value) &&
+        (only_if_empty || !sb_value_belongs_to(&value, entry->uuid)))
         return sb_counter_fail_moved(error, counter->address);
     return counter->ops->release(counter, error);
 }
@@ -170,11 +172,12 @@ static enum sb_status release_listed(struct sb_counter *counter, const uint8_t *
 static enum sb_status free_listed(const struct sb_counter_entry *entry, const uint8_t *device_key,
                                   bool only_if_empty, struct sb_error *error)
 {
+    assert(entry);
     const struct sb_counter_request request = {entry->address, SB_COUNTER_FREE, entry->uuid,
                                                .device_key = device_key};
     struct sb_counter *counter;
     SB_TRY(open_kind(&counter, &request, error));
-    enum sb_status status = release_listed(counter, entry->uuid, only_if_empty, error);
+    enum sb_status status = release_listed(counter, entry, only_if_empty, error);
     sb_counter_close(counter);
     return status;
 }

@@ -10,7 +10,7 @@ import time
 import nbd
 import pytest
 
-from harness import PATIENCE, Volume, wait_for
+from harness import CHEAP, PATIENCE, Volume, wait_for
 
 OLD, NEW = b"old" * 4096, b"new" * 4096
 
@@ -224,6 +224,14 @@ def test_destroying_a_volume_frees_its_counter_and_an_old_copy_does_not(box, pla
     assert volume.read(len(NEW)) == NEW
     assert destroy(box, volume.path).stderr == ""
     assert owners(box, place) == []
+
+
+def test_formats_at_once_do_not_sweep_each_others_counters(box, place):
+    command = ["sb-init", "--key-file", box.key, *CHEAP, "--size", "4M", *place]
+    for turn in range(3):
+        formats = [box.start(*command, f"{turn}{name}") for name in "abc"]
+        assert [process.wait(PATIENCE) for process in formats] == [0, 0, 0]
+    assert len(owners(box, place)) == 9
 
 
 def test_formatting_again_and_again_takes_no_more_indices(box, anchored, tpm):
