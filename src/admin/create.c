@@ -6,6 +6,7 @@
 #include "base/log.h"
 #include "format/anchor.h"
 #include "superblocks/headers.h"
+#include "superblocks/medium.h"
 #include "volume/commit/commit.h"
 #include "volume/commit/recover.h"
 #include "volume/core/keys.h"
@@ -249,6 +250,7 @@ static enum sb_status make(struct sb_volume *volume, struct sb_record *record,
     for (unsigned i = 0; i < record->regions; i++)
         sb_region_new_key(volume, record, i);
 
+    SB_TRY(sb_sync_medium(store, error)); /* Rule 3 */
     struct predecessor old;
     find_predecessor(&old, store);
     if (old.kind == UNFINISHED) /* It may hold the very file or slot that is asked for again. */
