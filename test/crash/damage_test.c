@@ -1,8 +1,9 @@
-/* One bad block, and a full disk. */
+/* One bad block, a full disk, and a format that is repeated. */
 #include <errno.h>
 #include <string.h>
 
 #include "base/util.h"
+#include "format/header.h"
 #include "format/record.h"
 #include "support/fixture.h"
 #include "support/image.h"
@@ -284,6 +285,45 @@ static void a_full_store_refuses_writes_and_carries_on(void **state)
     }
 }
 
+static void keep_first_barrier(void *context, struct sim *sim, const struct sim_event *event)
+{
+    struct sim **kept = context;
+    if (event->op == SIM_BARRIER && !event->done && !*kept)
+        *kept = sim_clone(sim);
+}
+
+/* Rule 3: the old header may be gone only from the cache, where a killed format left it so. */
+static void a_repeated_format_leaves_no_header_without_its_records(void **state)
+{
+    (void)state;
+    struct fixture fixture;
+    struct sim *kept = NULL;
+    fixture_start(&fixture, SB_MIB);
+    fixture_close(&fixture);
+    for (unsigned copy = 0; copy < SB_HEADER_COPIES; copy++) {
+        struct sb_header_block block = fixture.keyring->block;
+        memset(block.bytes, 0, SB_HEADER_MAGIC_BYTES);
+        assert_int_equal(
+            sb_store_write(sim_store(fixture.sim), &block, sizeof(block), sb_header_offset(copy)),
+            0);
+    }
+    fixture.format.counter.force = true;
+    sim_watch(fixture.sim, keep_first_barrier, &kept);
+    fixture_format(&fixture);
+
+    for (uint64_t seed = 0; seed < 100; seed++) {
+        struct fixture cut;
+        fixture_fork(&cut, &fixture, sim_clone(kept));
+        sim_cut(cut.sim, seed);
+        enum sb_status status = fixture_try_open(&cut);
+        if (status != SB_OK && status != SB_IO)
+            fail_msg("status %d: %s", status, cut.error.message);
+        fixture_free(&cut);
+    }
+    sim_free(kept);
+    fixture_free(&fixture);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -292,6 +332,7 @@ int main(void)
         cmocka_unit_test(an_unreadable_block_costs_at_most_512_kib),
         cmocka_unit_test(repair_finds_homes_below_a_lost_page),
         cmocka_unit_test(a_full_store_refuses_writes_and_carries_on),
+        cmocka_unit_test(a_repeated_format_leaves_no_header_without_its_records),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
