@@ -43,14 +43,15 @@ enum sb_status sb_format_check(const struct sb_format_options *options, struct s
     if (!strategy)
         return sb_fail(error, SB_USAGE, "there is no such strategy");
     if (options->strategy == SB_FORWARD && options->regions != 1)
-        return sb_fail(error, SB_USAGE,
-                       "a forward volume takes one cipher; for several, use --strategy selective "
-                       "or mirrored");
+        return sb_fail(
+            error, SB_USAGE,
+            "a forward volume takes one cipher; for several, use %s selective or mirrored",
+            sb_term(STRATEGY));
     if (options->strategy != SB_FORWARD &&
         (options->regions < 2 || options->regions > SB_MAX_REGIONS))
         return sb_fail(error, SB_USAGE,
-                       "a %s volume takes 2 to %d ciphers, as in --cipher chacha8,chacha20",
-                       strategy, SB_MAX_REGIONS);
+                       "a %s volume takes 2 to %d ciphers, as in %s chacha8,chacha20", strategy,
+                       SB_MAX_REGIONS, sb_term(CIPHER));
     SB_TRY(check_regions(options, error));
     return options->counter.spec && !options->open_counter
                ? sb_counter_check_spec(options->counter.spec, error)
@@ -63,6 +64,19 @@ static bool is_wide(const struct sb_format_options *options)
     for (unsigned i = 0; i < options->regions; i++)
         wide |= options->ciphers[i]->expanded;
     return wide;
+}
+
+static enum sb_status refuse_size(const struct sb_store *store, uint64_t needed, bool sized,
+                                  struct sb_error *error)
+{
+    sb_fail(error, SB_USAGE, "%s has %" PRIu64 " bytes, and this volume needs %" PRIu64,
+            store->name, store->size, needed);
+    if (store->extendable)
+        return sb_fail(error, SB_USAGE, "%s; give its size with %s", error->message, sb_term(SIZE));
+    if (sized)
+        return sb_fail(error, SB_USAGE, "%s; give a smaller %s, or none to fill it", error->message,
+                       sb_term(SIZE));
+    return sb_fail(error, SB_USAGE, "%s; use a larger one", error->message);
 }
 
 /* Lays out the regions and the spares of the first commit record. */
@@ -88,12 +102,7 @@ static enum sb_status plan(struct sb_record *record, struct sb_layout *layout,
     *layout = sb_layout_choose(wide, nuggets);
     uint64_t needed = sb_layout_store_bytes(layout, nuggets);
     if (record->nuggets == 0 || (needed > store->size && !store->extendable))
-        return sb_fail(error, SB_USAGE,
-                       "%s has %" PRIu64 " bytes, and this volume needs %" PRIu64 "; %s",
-                       store->name, store->size, needed,
-                       store->extendable ? "give its size with --size"
-                       : record->nuggets ? "give a smaller --size, or none to fill it"
-                                         : "use a larger one");
+        return refuse_size(store, needed, record->nuggets > 0, error);
     for (unsigned i = 0; i < layout->spares; i++)
         record->spare_slots[i] = i;
     return SB_OK;

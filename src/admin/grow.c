@@ -15,9 +15,8 @@ static enum sb_status check_size(const struct sb_volume *volume, uint64_t size,
     uint64_t current = volume->record.region[0].size;
     if (volume->record.regions > 1)
         return sb_fail(error, SB_USAGE,
-                       "%s has several regions, and cannot grow; move into a larger volume with "
-                       "sb-init --from",
-                       name);
+                       "%s has several regions, and cannot grow; move into a larger volume with %s",
+                       name, sb_term(FROM));
     if (size > SB_MAX_VOLUME_BYTES)
         return sb_fail(error, SB_USAGE, "a volume is at most 1 PiB");
     if (sb_div_up(size, SB_FLAKE_BYTES) * SB_FLAKE_BYTES < current)

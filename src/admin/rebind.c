@@ -183,9 +183,9 @@ static enum sb_status open_new(struct rebinding *job, struct sb_error *error)
                                   SB_COUNTER_CREATE, &job->options, error));
     if (job->keep_old && is_same_counter(job))
         return sb_fail(error, SB_USAGE,
-                       "%s already answers to %s; unless an earlier run with --keep-old did that, "
+                       "%s already answers to %s; unless an earlier run with %s did that, "
                        "name another counter, such as a new file or RPMB slot",
-                       volume->store->name, volume->counter->address);
+                       volume->store->name, volume->counter->address, sb_term(KEEP_OLD));
     SB_TRY(sb_volume_equip(volume, &job->options, error));
 
     uint64_t old_version = sb_anchor_version(&job->old.value, volume->record.uuid);

@@ -25,6 +25,22 @@ _Static_assert(SAME_STATUS(OK) && SAME_STATUS(USAGE) && SAME_STATUS(DENIED) &&
                    SAME_STATUS(INTEGRITY) && SAME_STATUS(ROLLBACK) && SAME_STATUS(UNREACHABLE),
                "statuses pass through unchanged");
 
+/* The other terms belong to what this library does not do. */
+static const char *const fields[SB_TERMS] = {
+    [SB_TERM_BUMP] = "options.bump",
+    [SB_TERM_COUNTER] = "options.counter",
+    [SB_TERM_COUNTER_KEY] = "options.counter_key",
+    [SB_TERM_FORCE] = "STRONGBOX_OPEN_FORCE",
+    [SB_TERM_NO_COUNTER] = "options.counter = \"none\"",
+    [SB_TERM_OVERWRITE] = "STRONGBOX_FORMAT_FORCE",
+    [SB_TERM_PBKDF_ITERATIONS] = "pbkdf_iterations",
+    [SB_TERM_PBKDF_MEMORY] = "pbkdf_memory_kib",
+    [SB_TERM_READ_ONLY] = "STRONGBOX_OPEN_READ_ONLY",
+    [SB_TERM_RESCUE] = "STRONGBOX_OPEN_READ_ONLY | STRONGBOX_OPEN_FORCE",
+    [SB_TERM_SIZE] = "options.size",
+    [SB_TERM_TAKE_SLOT] = "sb-init, told to take the slot,",
+};
+
 struct strongbox {
     struct sb_store *store;
     struct sb_volume *volume;
@@ -75,6 +91,7 @@ static enum sb_status check_arguments(const char *backing, const struct sb_passp
     if (unknown_flags)
         return sb_fail(error, SB_USAGE, "libstrongbox " SB_VERSION " has no flag %#x",
                        unknown_flags);
+    sb_terms_use(fields);
     return sb_crypto_init(error);
 }
 

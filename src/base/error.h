@@ -6,6 +6,8 @@
 
 #include <assert.h>
 
+#include "base/terms.h"
+
 /* The values are the commands' exit codes. */
 enum sb_status {
     SB_OK = 0,

@@ -217,9 +217,9 @@ static enum sb_status check_claim(const struct file_counter *file, const struct 
     const uint8_t *owner = sb_value_owner(&reading->value);
     return sb_fail(error, SB_BUSY,
                    "the counter file %s %s%s: choose another path; only if no volume needs it any "
-                   "more, --force overwrites it",
+                   "more, %s overwrites it",
                    path, owner ? "belongs to volume " : "is damaged",
-                   owner ? sb_uuid_text(text, owner) : "");
+                   owner ? sb_uuid_text(text, owner) : "", sb_term(OVERWRITE));
 }
 
 /* Leaves the file empty or this volume's, with both cells allocated and its name durable. */
@@ -279,7 +279,8 @@ static enum sb_status default_directory(char directory[static PATH_MAX], struct 
 
     if (!base || snprintf(directory, PATH_MAX, "%s%s/strongbox", base, below) >= PATH_MAX)
         return sb_fail(error, SB_UNREACHABLE,
-                       "there is no home for the counter: set XDG_STATE_HOME, or give --counter");
+                       "there is no home for the counter: set XDG_STATE_HOME, or give %s",
+                       sb_term(COUNTER));
     return SB_OK;
 }
 

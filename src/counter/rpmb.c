@@ -62,11 +62,8 @@ static enum sb_status explain(const struct rpmb_counter *rpmb, enum sb_rpmb_outc
     static const char *const reasons[] = {
         [SB_RPMB_STRAY] = "gave a response that does not answer the request",
         [SB_RPMB_NO_KEY] = "has no key programmed: see `mmc rpmb write-key`, which works only once",
-        [SB_RPMB_OTHER_KEY] = "was programmed with another key: give that one as --counter-key",
         [SB_RPMB_OVERTAKEN] = "is being written by another program without pause",
         [SB_RPMB_BAD_ADDRESS] = "rejects the address of that slot: choose a lower slot=N",
-        [SB_RPMB_EXPIRED] = ("has used up its write counter: open the volume with --read-only, or "
-                             "give it another counter with `sb-ctl counter set`"),
     };
     const char *device = rpmb->place.device;
     if (outcome == SB_RPMB_OK)
@@ -76,6 +73,15 @@ static enum sb_status explain(const struct rpmb_counter *rpmb, enum sb_rpmb_outc
     if (outcome == SB_RPMB_FAILED)
         return sb_fail(error, SB_UNREACHABLE, "the RPMB %s failed with result 0x%04x", device,
                        (unsigned)rpmb->link.code);
+    if (outcome == SB_RPMB_OTHER_KEY)
+        return sb_fail(error, SB_UNREACHABLE,
+                       "the RPMB %s was programmed with another key: give that one as %s", device,
+                       sb_term(COUNTER_KEY));
+    if (outcome == SB_RPMB_EXPIRED)
+        return sb_fail(error, SB_UNREACHABLE,
+                       "the RPMB %s has used up its write counter: open the volume with %s, or "
+                       "give it another counter with `sb-ctl counter set`",
+                       device, sb_term(READ_ONLY));
     return sb_fail(error, SB_UNREACHABLE, "the RPMB %s %s", device, reasons[outcome]);
 }
 
@@ -88,9 +94,9 @@ static void note_wear(struct rpmb_counter *rpmb)
         return;
     rpmb->warn_at = left > 0 ? left / 2 : -1;
     sb_log(SB_LOG_WARNING,
-           "the RPMB %s has %lld writes left, after which its volumes can only be read: use --bump "
+           "the RPMB %s has %lld writes left, after which its volumes can only be read: use %s "
            "flush, or move them with `sb-ctl counter set`",
-           rpmb->place.device, (long long)left);
+           rpmb->place.device, (long long)left, sb_term(BUMP));
 }
 
 static enum sb_status read_write_counter(struct rpmb_counter *rpmb, struct sb_error *error)
@@ -319,10 +325,10 @@ static enum sb_status claim_named_slot(struct rpmb_counter *rpmb,
     char text[SB_UUID_TEXT];
     return sb_fail(error, SB_BUSY,
                    "slot %d of the RPMB %s %s%s: choose another; only if nothing needs it any "
-                   "more, --take-slot overwrites it",
+                   "more, %s overwrites it",
                    rpmb->place.slot, rpmb->place.device,
                    owner ? "belongs to volume " : "holds another program's data",
-                   owner ? sb_uuid_text(text, owner) : "");
+                   owner ? sb_uuid_text(text, owner) : "", sb_term(TAKE_SLOT));
 }
 
 static enum sb_status choose_slot(struct rpmb_counter *rpmb,
@@ -382,8 +388,9 @@ static enum sb_status reach(struct rpmb_counter *rpmb, const char *text,
     SB_TRY(parse(&rpmb->place, text, error));
     snprintf(rpmb->counter.address, SB_COUNTER_ADDRESS_MAX, "%s", request->spec);
     if (!request->device_key)
-        return sb_fail(error, create ? SB_USAGE : SB_UNREACHABLE, "the RPMB %s needs its key: %s",
-                       device, create ? "give --counter-key" : "this volume does not hold it");
+        return sb_fail(error, create ? SB_USAGE : SB_UNREACHABLE, "the RPMB %s needs its key: %s%s",
+                       device, create ? "give " : "",
+                       create ? sb_term(COUNTER_KEY) : "this volume does not hold it");
 
     rpmb->key = sodium_malloc(SB_COUNTER_KEY_BYTES);
     if (!rpmb->key)

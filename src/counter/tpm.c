@@ -85,8 +85,6 @@ static const char *reason_for(TSS2_RC rc)
     case TPM2_RC_NV_SPACE:
         return "the TPM has no room for another NV index; `sb-ctl counter list` shows those of "
                "other volumes";
-    case TPM2_RC_NV_RATE:
-        return "the TPM keeps limiting the rate of writes; use a longer --bump";
     case TPM2_RC_OBJECT_MEMORY:
     case TPM2_RC_SESSION_MEMORY:
         return "the TPM stays full of keys or sessions, such as killed programs leave in one that "
@@ -109,6 +107,10 @@ static enum sb_status explain(const struct tpm_counter *tpm, const char *action,
 {
     if (rc == TSS2_RC_SUCCESS)
         return SB_OK;
+    if (sb_tpm_code(rc) == TPM2_RC_NV_RATE) {
+        fail(tpm, action, "the TPM keeps limiting the rate of writes", error);
+        return sb_fail(error, error->status, "%s; use a longer %s", error->message, sb_term(BUMP));
+    }
     if (!is_refusal(rc))
         return fail(tpm, action, reason_for(rc), error);
     return fail(tpm, action,

@@ -142,9 +142,10 @@ enum sb_status sb_anchor_explain(enum sb_standing standing, const struct sb_coun
     case SB_STANDING_RETIRED:
         return sb_fail(error, SB_ROLLBACK,
                        "rollback: %s is at version %" PRIu64 ", but its counter %s %s version "
-                       "%" PRIu64 "; if you restored this copy yourself, accept it with --force, "
-                       "or look at it with --read-only --force",
-                       volume, record->version, counter, rollbacks[standing], version);
+                       "%" PRIu64 "; if you restored this copy yourself, accept it with %s, "
+                       "or look at it with %s",
+                       volume, record->version, counter, rollbacks[standing], version,
+                       sb_term(FORCE), sb_term(RESCUE));
     case SB_STANDING_BEHIND:
         return sb_fail(error, SB_ROLLBACK,
                        "%s is at version %" PRIu64 ", but its counter %s is behind, at version "

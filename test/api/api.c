@@ -235,6 +235,7 @@ static void an_old_copy_needs_force(void **state)
 
     put_back(old);
     assert_int_equal(TRY_OPEN(&volume, 0), STRONGBOX_ROLLBACK);
+    assert_non_null(strstr(error.message, "accept it with STRONGBOX_OPEN_FORCE"));
     assert_int_equal(TRY_OPEN(&volume, .flags = STRONGBOX_OPEN_FORCE), STRONGBOX_OK);
     expect_text(volume, "old", 3, 0);
     close_disk(volume);

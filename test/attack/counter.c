@@ -116,7 +116,7 @@ static void counter_is_ahead(void **state)
 {
     (void)state;
     restore_a_backup();
-    expect_standing(SB_STANDING_AHEAD, SB_ROLLBACK, "--force");
+    expect_standing(SB_STANDING_AHEAD, SB_ROLLBACK, sb_term(FORCE));
     expect_rescue(OLD);
     expect_force_accepts(OLD);
 }
@@ -133,7 +133,7 @@ static void counter_follows_another_history(void **state)
 
     sim_restore_store(victim.sim, first);
     assert_int_equal(show().counter_version, show().volume_version);
-    expect_standing(SB_STANDING_FORKED, SB_ROLLBACK, "--force");
+    expect_standing(SB_STANDING_FORKED, SB_ROLLBACK, sb_term(FORCE));
     expect_force_accepts(NEW);
 }
 
@@ -143,7 +143,7 @@ static void counter_is_retired(void **state)
     struct sim *before = snapshot();
     set(OTHER_COUNTER, 0);
     sim_restore_store(victim.sim, before);
-    expect_standing(SB_STANDING_RETIRED, SB_ROLLBACK, "--force");
+    expect_standing(SB_STANDING_RETIRED, SB_ROLLBACK, sb_term(FORCE));
     expect_force_accepts(OLD);
 }
 
@@ -231,7 +231,7 @@ static void volume_says_none(void **state)
     struct sim *anchored = snapshot();
     set("none", 0);
     assert_int_equal(show().standing, SB_STANDING_NONE);
-    expect_firm_refusal(SB_UNREACHABLE, "--counter none");
+    expect_firm_refusal(SB_UNREACHABLE, sb_term(NO_COUNTER));
     victim.options.counter = "none";
     rewrite(NEW);
     expect_opens_with(NEW);
@@ -250,7 +250,7 @@ static void copy_from_before_it_had_a_counter(void **state)
     rewrite(NEW);
 
     sim_restore_store(victim.sim, unanchored);
-    expect_refusal(SB_UNREACHABLE, "--counter none");
+    expect_refusal(SB_UNREACHABLE, sb_term(NO_COUNTER));
     victim.options.counter = OTHER_COUNTER;
     expect_refusal(SB_ROLLBACK, "rollback");
 }
@@ -269,7 +269,7 @@ static void set_does_not_launder_a_rollback(void **state)
     restore_a_backup();
     const char *const specs[] = {OTHER_COUNTER, SIM_COUNTER, "none"};
     for (size_t i = 0; i < 3; i++) {
-        assert_fails(try_set(specs[i], 0), SB_ROLLBACK, &victim.error, "--force");
+        assert_fails(try_set(specs[i], 0), SB_ROLLBACK, &victim.error, sb_term(FORCE));
         assert_int_equal(try_set(specs[i], KEEP_OLD), SB_ROLLBACK);
     }
     expect_refusal(SB_ROLLBACK, "rollback");

@@ -145,7 +145,7 @@ static void a_spent_device_leaves_the_data_readable_and_movable(void **state)
 {
     (void)state;
     spend_the_device();
-    assert_fails(fixture_try_open(&victim), SB_UNREACHABLE, &victim.error, "--read-only");
+    assert_fails(fixture_try_open(&victim), SB_UNREACHABLE, &victim.error, sb_term(READ_ONLY));
     victim.options.read_only = true;
     expect_opens_with(NEW);
     victim.options.read_only = false;

@@ -123,9 +123,9 @@ static void rolled_back_while_closed(void **state)
     struct sim *old = snapshot();
     rewrite(NEW);
     sim_restore_store(victim.sim, old);
-    expect_refusal(SB_ROLLBACK, "--force");
+    expect_refusal(SB_ROLLBACK, sb_term(FORCE));
     victim.options.read_only = true;
-    expect_refusal(SB_ROLLBACK, "--force");
+    expect_refusal(SB_ROLLBACK, sb_term(FORCE));
 
     victim.options.read_only = false;
     victim.options.force = true;

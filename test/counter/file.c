@@ -173,7 +173,7 @@ static void a_damaged_file_is_unreachable_until_forced(void **state)
     struct sb_counter *counter = must_open(FIRST, SB_COUNTER_WRITE);
     assert_fails(try_read(counter), SB_UNREACHABLE, &error, "damaged");
     sb_counter_close(counter);
-    assert_fails(try_create(FIRST, false), SB_BUSY, &error, "--force");
+    assert_fails(try_create(FIRST, false), SB_BUSY, &error, sb_term(OVERWRITE));
     assert_int_equal(try_create(FIRST, true), SB_OK);
     make_counter(FIRST, 2);
 }

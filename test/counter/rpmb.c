@@ -52,7 +52,7 @@ static void each_trouble_with_the_key_has_its_own_message(void **state)
     (void)state;
     struct sb_counter_request request = request_for(FIRST, SB_COUNTER_CREATE);
     request.device_key = NULL;
-    assert_fails(try_request(request), SB_USAGE, &error, "--counter-key");
+    assert_fails(try_request(request), SB_USAGE, &error, sb_term(COUNTER_KEY));
     rpmb_sim_reset(NULL, 0);
     assert_fails(try_create(FIRST, false), SB_UNREACHABLE, &error, "no key programmed");
     rpmb_sim_reset(foreign, 0);
@@ -242,7 +242,7 @@ static void wear_is_announced_and_a_spent_device_still_reads(void **state)
     rpmb_sim_set_write_counter(UINT32_MAX - 1);
     must_bump(counter, FIRST, 5, 6);
     assert_int_equal(counter->writes_left, 0);
-    assert_fails(try_bump(counter, FIRST, 6, 7), SB_UNREACHABLE, &error, "--read-only");
+    assert_fails(try_bump(counter, FIRST, 6, 7), SB_UNREACHABLE, &error, sb_term(READ_ONLY));
     sb_counter_close(counter);
 
     counter = must_open(FIRST, SB_COUNTER_READ);

@@ -235,7 +235,7 @@ static void the_rate_limit_is_waited_out(void **state)
     assert_int_equal(paused_ms, 20 + 40 + 80 + 160 + 320);
 
     refused_writes = UINT_MAX;
-    assert_fails(try_bump(counter, FIRST, 1, 2), SB_UNREACHABLE, &error, "--bump");
+    assert_fails(try_bump(counter, FIRST, 1, 2), SB_UNREACHABLE, &error, sb_term(BUMP));
     assert_int_equal(tool("test -z \"$(tpm2_getcap handles-loaded-session; "
                           "tpm2_getcap handles-transient)\""),
                      0);

@@ -70,7 +70,7 @@ static void force_opens_a_commit_that_cannot_be_checked(void **state)
     sim_poke(f.sim, zeros, sizeof(zeros), SB_MARK_OFFSET);
     sim_fail_range(f.sim, SIM_READ, place, SB_FLAKE_BYTES);
 
-    assert_fails(fixture_try_open(&f), SB_IO, &f.error, "--force");
+    assert_fails(fixture_try_open(&f), SB_IO, &f.error, sb_term(FORCE));
     f.options.force = true;
     fixture_open(&f);
     fixture_expect(&f, 4, 6, 1);

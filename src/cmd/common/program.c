@@ -26,6 +26,27 @@ static const char exit_codes[] =
     "4 not a volume, or an I/O error; 5 in use, or already exists; 6 integrity\n"
     "failure; 7 rollback; 8 the counter cannot be reached.";
 
+static const char *const flags[SB_TERMS] = {
+    [SB_TERM_ALLOW_CIPHER] = "sb-init --allow-cipher",
+    [SB_TERM_BUMP] = "--bump",
+    [SB_TERM_CIPHER] = "--cipher",
+    [SB_TERM_COUNTER] = "--counter",
+    [SB_TERM_COUNTER_KEY] = "--counter-key",
+    [SB_TERM_FORCE] = "--force",
+    [SB_TERM_FORWARD] = "--forward",
+    [SB_TERM_FROM] = "sb-init --from",
+    [SB_TERM_KEEP_OLD] = "--keep-old",
+    [SB_TERM_NO_COUNTER] = "--counter none",
+    [SB_TERM_OVERWRITE] = "--force",
+    [SB_TERM_PBKDF_ITERATIONS] = "--pbkdf-force-iterations",
+    [SB_TERM_PBKDF_MEMORY] = "--pbkdf-memory",
+    [SB_TERM_READ_ONLY] = "--read-only",
+    [SB_TERM_RESCUE] = "--read-only --force",
+    [SB_TERM_SIZE] = "--size",
+    [SB_TERM_STRATEGY] = "--strategy",
+    [SB_TERM_TAKE_SLOT] = "--take-slot",
+};
+
 static const char *program_name = "strongbox";
 static enum sb_level shown_level;
 static _Atomic bool to_syslog, queued;
@@ -88,6 +109,7 @@ int program_run(const char *name, enum sb_level level, program_body *body, int a
     program_name = name;
     shown_level = level;
     sb_log_to(log_line);
+    sb_terms_use(flags);
 
     struct sb_error error = {0};
     enum sb_status status = prepare(&error);

@@ -53,8 +53,8 @@ static enum sb_status fail_for_memory(const struct sb_cost *cost, struct sb_erro
 {
     return sb_fail(error, SB_NO_MEMORY,
                    "Argon2 needs %" PRIu64 " MiB of memory for this key slot, and less is "
-                   "available; free some, or use a slot with a smaller --pbkdf-memory",
-                   sb_div_up(cost->memory_kib, SB_KIB));
+                   "available; free some, or use a slot with a smaller %s",
+                   sb_div_up(cost->memory_kib, SB_KIB), sb_term(PBKDF_MEMORY));
 }
 
 enum sb_status sb_stretch(uint8_t key[static SB_KEY_BYTES], const void *passphrase, size_t length,
@@ -144,13 +144,12 @@ enum sb_status sb_cost_tune(struct sb_cost *cost, const struct sb_cost_request *
         .lanes = SB_MIN(processors, SB_COST_MAX_LANES),
     };
     if (cost->memory_kib < SB_COST_MIN_MEMORY_KIB || cost->memory_kib > SB_COST_MAX_MEMORY_KIB)
-        return sb_fail(error, SB_USAGE, "--pbkdf-memory must be from %d to %d KiB",
+        return sb_fail(error, SB_USAGE, "%s must be from %d to %d KiB", sb_term(PBKDF_MEMORY),
                        SB_COST_MIN_MEMORY_KIB, SB_COST_MAX_MEMORY_KIB);
     if (!sb_cost_valid(cost))
-        return sb_fail(error, SB_USAGE,
-                       "--pbkdf-force-iterations must be at most %" PRIu64 " with %" PRIu32
-                       " KiB of memory",
-                       SB_COST_MAX_WORK_KIB / cost->memory_kib, cost->memory_kib);
+        return sb_fail(
+            error, SB_USAGE, "%s must be at most %" PRIu64 " with %" PRIu32 " KiB of memory",
+            sb_term(PBKDF_ITERATIONS), SB_COST_MAX_WORK_KIB / cost->memory_kib, cost->memory_kib);
     if (request->iterations)
         return SB_OK;
     return fit_time(cost, request->milliseconds ? request->milliseconds : DEFAULT_MILLISECONDS,

@@ -32,13 +32,13 @@ static void judge_none(struct sb_verdict *verdict, const struct sb_record *newes
     verdict->standing = SB_STANDING_NONE;
     if (!sb_record_has_no_counter(newest))
         sb_fail(&verdict->refusal, SB_ROLLBACK,
-                "%s, at version %" PRIu64 ", answers to the counter %s; leave out --counter none",
-                name, newest->version, newest->counter);
+                "%s, at version %" PRIu64 ", answers to the counter %s; leave out %s", name,
+                newest->version, newest->counter, sb_term(NO_COUNTER));
     else if (!asked_for)
         sb_fail(&verdict->refusal, SB_UNREACHABLE,
                 "%s, at version %" PRIu64 ", has no counter, so it could be an old copy; open it "
-                "with --counter none, or bind one with sb-ctl counter set",
-                name, newest->version);
+                "with %s, or bind one with sb-ctl counter set",
+                name, newest->version, sb_term(NO_COUNTER));
 }
 
 enum sb_status sb_recover_consult(struct sb_volume *volume, struct sb_survey *survey,
@@ -83,8 +83,8 @@ static enum sb_status fail_incomplete(const char *name, struct sb_error *error)
 {
     return sb_fail(
         error, SB_IO,
-        "cannot read one of the commit records of %s; if the fault stays, --force uses the other",
-        name);
+        "cannot read one of the commit records of %s; if the fault stays, %s uses the other", name,
+        sb_term(FORCE));
 }
 
 enum sb_status sb_recover_refuse(const struct sb_survey *survey, const struct sb_verdict *verdict,
@@ -225,9 +225,9 @@ static enum sb_status assume(struct sb_volume *volume, const struct sb_candidate
     uint64_t needed = sb_layout_store_bytes(&volume->layout, record->nuggets);
     if (volume->store->size < needed && !rescue)
         return sb_fail(error, SB_IO,
-                       "%s is cut short: it has %" PRIu64 " of %" PRIu64 " bytes; --read-only "
-                       "--force reads what is left",
-                       volume->store->name, volume->store->size, needed);
+                       "%s is cut short: it has %" PRIu64 " of %" PRIu64
+                       " bytes; %s reads what is left",
+                       volume->store->name, volume->store->size, needed, sb_term(RESCUE));
     SB_TRY(sb_volume_assume(volume, record, error));
     sb_commit_follow(volume, record, candidate->place, false);
     return SB_OK;
@@ -260,8 +260,8 @@ enum sb_status sb_recover_choose(struct sb_volume *volume, const struct sb_surve
         if (rc != -EBADMSG)
             return sb_fail(error, SB_IO,
                            "cannot read all of the last commit of %s, to see whether it finished; "
-                           "if the fault stays, --force takes it as it is",
-                           name);
+                           "if the fault stays, %s takes it as it is",
+                           name, sb_term(FORCE));
         sb_log(SB_LOG_WARNING, "%s: commit %" PRIu64 " never finished; taking the one before", name,
                at->record.version);
     }
@@ -269,8 +269,8 @@ enum sb_status sb_recover_choose(struct sb_volume *volume, const struct sb_surve
     /* A cut leaves only one commit unfinished, so this is damage. */
     if (!force || !newest)
         return sb_fail(error, SB_INTEGRITY,
-                       "no commit of %s is whole: it was damaged or tampered with; --force opens "
+                       "no commit of %s is whole: it was damaged or tampered with; %s opens "
                        "the newest as it is, and sb-ctl verify then lists what is gone",
-                       name);
+                       name, sb_term(FORCE));
     return assume(volume, newest, rescue, error);
 }

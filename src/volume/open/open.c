@@ -16,7 +16,7 @@ static enum sb_status check_options(const struct sb_open_options *options, struc
     if (options->bump > SB_BUMP_FLUSH)
         return sb_fail(error, SB_USAGE, "the bump mode is out of range");
     if (options->forward > SB_MAX_FORWARD)
-        return sb_fail(error, SB_USAGE, "--forward is at most %d", SB_MAX_FORWARD);
+        return sb_fail(error, SB_USAGE, "%s is at most %d", sb_term(FORWARD), SB_MAX_FORWARD);
     return SB_OK;
 }
 
@@ -27,9 +27,9 @@ static enum sb_status take_over(struct sb_volume *volume, const struct sb_verdic
     const char *name = volume->store->name;
     if (volume->counter->writes_left == 0)
         return sb_fail(error, SB_UNREACHABLE,
-                       "the counter %s is worn out; open %s with --read-only, or bind another with "
+                       "the counter %s is worn out; open %s with %s, or bind another with "
                        "sb-ctl counter set",
-                       volume->counter->address, name);
+                       volume->counter->address, name, sb_term(READ_ONLY));
 
     uint64_t counter_version = sb_anchor_version(&verdict->value, volume->record.uuid);
     sb_commit_set_anchor(volume, &verdict->value);

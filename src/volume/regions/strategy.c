@@ -33,8 +33,8 @@ static enum sb_status switch_forward(struct sb_volume *volume, const struct sb_c
     if (cipher->expanded && volume->layout.entry_bytes != SB_WIDE_ENTRY)
         return sb_fail(error, SB_USAGE,
                        "%s needs wide entries, which %s was formatted without; move into a volume "
-                       "made with sb-init --allow-cipher freestyle",
-                       cipher->name, volume->store->name);
+                       "made with %s freestyle",
+                       cipher->name, volume->store->name, sb_term(ALLOW_CIPHER));
     struct sb_claim claim;
     sb_claim_region(volume, &claim, 0);
     volume->record.region[0].cipher = (uint8_t)cipher->id;
