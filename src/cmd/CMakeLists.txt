@@ -12,14 +12,14 @@ target_link_libraries(sb-init PRIVATE sb_cmd PkgConfig::blkid PkgConfig::nbd)
 add_library(sb_cmd_daemon STATIC daemon/answer.c daemon/entries.c daemon/exports.c daemon/filter.c
                                  daemon/harden.c daemon/launch.c daemon/listener.c daemon/phase.c
                                  daemon/plan.c)
-target_link_libraries(sb_cmd_daemon PUBLIC sb_cmd sb_nbd_kernel PkgConfig::seccomp)
+target_link_libraries(sb_cmd_daemon PUBLIC sb_cmd sb_device PkgConfig::seccomp)
 add_executable(sb-daemon daemon/main.c)
 target_link_libraries(sb-daemon PRIVATE sb_cmd_daemon)
 
 add_library(sb_cmd_ctl STATIC ctl/cipher.c ctl/close.c ctl/counter.c ctl/counters.c ctl/dump.c ctl/erase.c
                               ctl/grow.c ctl/header.c ctl/key.c ctl/panic.c ctl/report.c
                               ctl/status.c ctl/target.c ctl/verify.c)
-target_link_libraries(sb_cmd_ctl PUBLIC sb_cmd sb_nbd_kernel)
+target_link_libraries(sb_cmd_ctl PUBLIC sb_cmd sb_kernel)
 add_executable(sb-ctl ctl/main.c)
 target_link_libraries(sb-ctl PRIVATE sb_cmd_ctl)
 

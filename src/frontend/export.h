@@ -16,6 +16,9 @@ struct sb_export_ops {
     int (*read)(const struct sb_export *export, void *buffer, size_t length, uint64_t offset);
     int (*write)(const struct sb_export *export, const void *buffer, size_t length,
                  uint64_t offset);
+    /* The same, but -EAGAIN where that would be held back. It may have written a part. */
+    int (*try_write)(const struct sb_export *export, const void *buffer, size_t length,
+                     uint64_t offset);
     /* Serves TRIM, and WRITE_ZEROES that may leave a hole. It is always faster than writing zeros.
      */
     int (*zero)(const struct sb_export *export, uint64_t length, uint64_t offset);

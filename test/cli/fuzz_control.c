@@ -40,7 +40,7 @@ static enum sb_status serve(struct sb_error *error)
     SB_TRY(sb_volume_open(&served.volume, served.store, keyring, &options, error));
     sb_volume_get_header(served.volume, &first_header);
     served.close_requested = eventfd(0, 0);
-    SB_TRY(daemon_start_server(&served, false, error));
+    daemon_make_exports(&served, false);
     daemon_enter(&served, SERVING);
     return SB_OK;
 }
@@ -49,7 +49,6 @@ static enum sb_status serve(struct sb_error *error)
 static void stop(void)
 {
     struct sb_error error;
-    sb_server_stop(served.server);
     sb_volume_close(served.volume, &error);
     sb_store_close(served.store);
 }

@@ -2,11 +2,11 @@
 # What sb-daemon keeps when it has kernel devices, and that it still works under its filter.
 . test/guest/lib.sh
 
-modprobe -a nbd algif_skcipher ecb
+modprobe -a "$DRIVER" algif_skcipher ecb
 format --strategy selective --cipher chacha20,aes-256-xts --size 16M,8M disk.sb
-exits 1 serve disk.sb chacha8=/dev/nbd0
-exits 1 serve disk.sb chacha20=/dev/nbd0 /dev/nbd1
-serve --xts-engine af-alg --pid-file pid disk.sb /dev/nbd0 aes-256-xts=/dev/nbd1 2>log
+exits 1 serve disk.sb chacha8=${DEV}0
+exits 1 serve disk.sb chacha20=${DEV}0 ${DEV}1
+serve --xts-engine af-alg --pid-file pid disk.sb ${DEV}0 aes-256-xts=${DEV}1 2>log
 pid=$(<pid)
 
 # CAP_DAC_OVERRIDE is gone; CAP_IPC_LOCK and CAP_SYS_ADMIN are left.
@@ -20,27 +20,29 @@ for thread in "/proc/$pid/task"/*; do
 done
 locked=$(awk '/^VmLck/ {print $2}' "/proc/$pid/status")
 ((locked > 16384)) || fail "only $locked KiB are locked"
+resident=$(awk '/^VmRSS/ {print $2}' "/proc/$pid/status")
+((resident < 128 << 10)) || fail "it takes $resident KiB"
 
 noise 1M data
-dd if=data of=/dev/nbd1 bs=1M oflag=direct conv=fsync status=none
-sb-ctl status /dev/nbd1 >report
-grep -q 'chacha20=/dev/nbd0' report
+dd if=data of=${DEV}1 bs=1M oflag=direct conv=fsync status=none
+sb-ctl status ${DEV}1 >report
+grep -q "chacha20=${DEV}0" report
 grep -q '1 MiB under aes-256-xts' report
-sb-ctl close /dev/nbd1
+sb-ctl close ${DEV}1
 exits 1 grep warning log
 
 # OpenSSL reads what the kernel's engine wrote. The daemon ends with its last device.
-serve --pid-file pid disk.sb aes-256-xts=/dev/nbd0
-cmp -n 1M data /dev/nbd0
-nbd-client -d /dev/nbd0
+serve --pid-file pid disk.sb aes-256-xts=${DEV}0
+cmp -n 1M data ${DEV}0
+disconnect 0
 eventually test ! -e pid
 
 # One that still serves a socket stays, and gives the device's name up to the next.
 format --size 16M first.sb
 format --size 16M second.sb
-serve --socket first.sock first.sb /dev/nbd0
-nbd-client -d /dev/nbd0
-eventually serve second.sb /dev/nbd0
-sb-ctl status /dev/nbd0 | grep -q second.sb
+serve --socket first.sock first.sb ${DEV}0
+disconnect 0
+eventually serve second.sb ${DEV}0
+sb-ctl status ${DEV}0 | grep -q second.sb
 sb-ctl close first.sb
-sb-ctl close /dev/nbd0
+sb-ctl close ${DEV}0

@@ -2,7 +2,7 @@
 # F2FS and ext4 are filled to the brim, rewritten, closed, reopened and compared with a twin in
 # memory. F2FS is on a file, and ext4 on a block device.
 . test/guest/lib.sh
-modprobe -a nbd loop
+modprobe -a "$DRIVER" loop
 
 fill() {
 	local count=0
@@ -40,9 +40,9 @@ rewrite() {
 
 # exercise TYPE BACKING
 exercise() {
-	serve "$2" /dev/nbd0
-	"mkfs.$1" -q /dev/nbd0
-	mount -t "$1" /dev/nbd0 /mnt
+	serve "$2" ${DEV}0
+	"mkfs.$1" -q ${DEV}0
+	mount -t "$1" ${DEV}0 /mnt
 	fill
 	exits 5 sb-ctl close "$2"
 	rewrite
@@ -50,12 +50,12 @@ exercise() {
 	sb-ctl close "$2"
 
 	sb-ctl verify "${KEY[@]}" "$2"
-	serve "$2" /dev/nbd0
-	check_fs "$1" /dev/nbd0
-	mount -t "$1" /dev/nbd0 /mnt
+	serve "$2" ${DEV}0
+	check_fs "$1" ${DEV}0
+	mount -t "$1" ${DEV}0 /mnt
 	diff -r -x lost+found twin /mnt
 	umount /mnt
-	sb-ctl close /dev/nbd0
+	sb-ctl close ${DEV}0
 	rm -r twin
 }
 

@@ -2,7 +2,7 @@
 # The daemon is killed under F2FS, in the middle of fsynced writes. Every file whose fsync had
 # returned is intact afterwards.
 . test/guest/lib.sh
-modprobe nbd
+modprobe "$DRIVER"
 
 # Writes files until one fails, and keeps a twin of each that was fsynced.
 writer() {
@@ -22,11 +22,11 @@ has_synced() {
 
 mkdir synced
 format --size 256M disk.sb
-serve --pid-file pid disk.sb /dev/nbd0
-mkfs.f2fs -q /dev/nbd0
+serve --pid-file pid disk.sb ${DEV}0
+mkfs.f2fs -q ${DEV}0
 
 for round in 1 2 3; do
-	mount -t f2fs /dev/nbd0 /mnt
+	mount -t f2fs ${DEV}0 /mnt
 	writer "$round-a" &
 	writer "$round-b" &
 	eventually has_synced "$round" 15
@@ -35,12 +35,12 @@ for round in 1 2 3; do
 	wait
 	eventually test ! -e "/proc/$daemon/fd/0"
 
-	exits 5 serve disk.sb /dev/nbd0
+	exits 5 serve disk.sb ${DEV}0
 	umount /mnt
-	serve --verify --pid-file pid disk.sb /dev/nbd0
-	mount -t f2fs /dev/nbd0 /mnt
+	serve --verify --pid-file pid disk.sb ${DEV}0
+	mount -t f2fs ${DEV}0 /mnt
 	(cd synced && sha256sum -- *) | (cd /mnt && sha256sum --check --quiet)
 	umount /mnt
-	check_fs f2fs /dev/nbd0
+	check_fs f2fs ${DEV}0
 done
 sb-ctl close disk.sb

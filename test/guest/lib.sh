@@ -5,9 +5,23 @@ set -Eeuo pipefail
 trap 'echo "FAILED (status $?) at line $LINENO: $BASH_COMMAND" >&2' ERR
 
 export ROOT=$PWD PATH=$SHARE/bin:$PATH XDG_STATE_HOME=/tmp/state
-cd /tmp
+cd "${WORK:-/tmp}"
 printf 'a passphrase for tests' >/tmp/key
 KEY=(--key-file /tmp/key)
+
+# A script that calls its devices ${DEV}0, ${DEV}1... serves for both drivers. See ublk.sh.
+: "${DRIVER:=nbd}"
+# shellcheck disable=SC2034 # the scripts use them
+if [[ $DRIVER == nbd ]]; then
+	DEV=/dev/nbd SYS=/sys/block/nbd
+else
+	DEV=/dev/ublkb SYS=/sys/block/ublkb
+fi
+
+# disconnect N: takes the device from its daemon.
+disconnect() {
+	if [[ $DRIVER == nbd ]]; then nbd-client -d "$DEV$1"; else ublk-delete "$1"; fi
+}
 
 fail() {
 	echo "FAILED at line ${BASH_LINENO[-2]}: $*" >&2

@@ -4,7 +4,7 @@
 # guest: uml
 # guest: uml --debian 13
 . test/guest/lib.sh
-modprobe nbd
+modprobe "$DRIVER"
 
 # write_under_signals FILE: writes `data` there many times, with a timer going off every 10 ms.
 write_under_signals() {
@@ -25,10 +25,10 @@ write_under_signals() {
 
 exercise() {
 	local n writers=()
-	serve disk.sb /dev/nbd0
-	wipefs -qa /dev/nbd0
-	"mkfs.$1" -q /dev/nbd0
-	mount -t "$1" /dev/nbd0 /mnt
+	serve disk.sb ${DEV}0
+	wipefs -qa ${DEV}0
+	"mkfs.$1" -q ${DEV}0
+	mount -t "$1" ${DEV}0 /mnt
 	for n in 1 2 3 4; do
 		write_under_signals /mnt/$n &
 		writers+=($!)
@@ -37,9 +37,9 @@ exercise() {
 	umount /mnt
 	sb-ctl close disk.sb
 
-	serve disk.sb /dev/nbd0
-	check_fs "$1" /dev/nbd0
-	mount -t "$1" /dev/nbd0 /mnt
+	serve disk.sb ${DEV}0
+	check_fs "$1" ${DEV}0
+	mount -t "$1" ${DEV}0 /mnt
 	for n in 1 2 3 4; do cmp data /mnt/$n; done
 	umount /mnt
 	sb-ctl close disk.sb
@@ -50,9 +50,11 @@ format --size 256M disk.sb
 exercise ext4
 exercise f2fs
 
+[[ $DRIVER == nbd ]] || exit 0
+
 # Where the scheduler cannot be removed, the daemon says so and serves.
-echo mq-deadline >/sys/block/nbd0/queue/scheduler
+echo mq-deadline >${SYS}0/queue/scheduler
 mount -o remount,ro /sys
-serve disk.sb /dev/nbd0 2>log
-grep -q 'warning.*I/O scheduler of /dev/nbd0' log
+serve disk.sb ${DEV}0 2>log
+grep -q "warning.*I/O scheduler of ${DEV}0" log
 sb-ctl close disk.sb

@@ -2,7 +2,7 @@
 # F2FS stays mounted, and busy, through a cipher switch and through a panic. The regions of a
 # selective volume are mounted side by side.
 . test/guest/lib.sh
-modprobe nbd
+modprobe "$DRIVER"
 
 # Overwrites and reads back a file on the device itself, until told to stop.
 churn() {
@@ -21,9 +21,9 @@ one_more_turn() {
 
 # under_load BACKING FUNCTION
 under_load() {
-	serve "$1" /dev/nbd0
-	mkfs.f2fs -q /dev/nbd0
-	mount -t f2fs /dev/nbd0 /mnt
+	serve "$1" ${DEV}0
+	mkfs.f2fs -q ${DEV}0
+	mount -t f2fs ${DEV}0 /mnt
 	dd if=first of=/mnt/first bs=1M conv=fsync status=none
 	rm -f stop
 	churn &
@@ -37,9 +37,9 @@ under_load() {
 	umount /mnt
 	sb-ctl close "$1"
 
-	serve --verify "$1" /dev/nbd0
-	check_fs f2fs /dev/nbd0
-	mount -t f2fs /dev/nbd0 /mnt
+	serve --verify "$1" ${DEV}0
+	check_fs f2fs ${DEV}0
+	mount -t f2fs ${DEV}0 /mnt
 	cmp first /mnt/first
 	cmp churned /mnt/churned
 	umount /mnt
@@ -80,21 +80,21 @@ mount_both() {
 	mount -t f2fs "$1" fast
 	mount -t ext4 "$2" strong
 }
-serve selective.sb chacha8=/dev/nbd0 aes-256-gcm=/dev/nbd1
-(($(blockdev --getsize64 /dev/nbd0) == 96 << 20 && $(blockdev --getsize64 /dev/nbd1) == 32 << 20))
-mkfs.f2fs -q /dev/nbd0
-mkfs.ext4 -q /dev/nbd1
-mount_both /dev/nbd0 /dev/nbd1
+serve selective.sb chacha8=${DEV}0 aes-256-gcm=${DEV}1
+(($(blockdev --getsize64 ${DEV}0) == 96 << 20 && $(blockdev --getsize64 ${DEV}1) == 32 << 20))
+mkfs.f2fs -q ${DEV}0
+mkfs.ext4 -q ${DEV}1
+mount_both ${DEV}0 ${DEV}1
 cp first fast
 cp second strong
 umount fast
 exits 5 sb-ctl close selective.sb
-test -e /sys/block/nbd0/pid
+(($(<${SYS}0/size) > 0))
 umount strong
-sb-ctl close /dev/nbd1
+sb-ctl close ${DEV}1
 
-serve --verify selective.sb aes-256-gcm=/dev/nbd0 chacha8=/dev/nbd1
-mount_both /dev/nbd1 /dev/nbd0
+serve --verify selective.sb aes-256-gcm=${DEV}0 chacha8=${DEV}1
+mount_both ${DEV}1 ${DEV}0
 cmp first fast/first
 cmp second strong/second
 umount fast strong

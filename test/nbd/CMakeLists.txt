@@ -1,5 +1,5 @@
 add_library(nbd_ram STATIC ram.c)
-target_link_libraries(nbd_ram PUBLIC sb_nbd_kernel)
+target_link_libraries(nbd_ram PUBLIC sb_device)
 add_library(nbd_harness STATIC harness.c)
 target_link_libraries(nbd_harness PUBLIC nbd_ram PkgConfig::nbd PkgConfig::cmocka)
 

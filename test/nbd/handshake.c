@@ -4,8 +4,8 @@
 #include <stdio.h>
 #include <sys/socket.h>
 
+#include "frontend/device.h"
 #include "frontend/nbd/protocol.h"
-#include "frontend/nbd_kernel/device.h"
 #include "nbd/harness.h"
 
 static void advertises_every_feature(void **state)
@@ -194,7 +194,8 @@ static void bad_set_up_is_refused(void **state)
     assert_int_equal(sb_server_listen(harness->server, fd, &error), SB_USAGE);
     assert_int_equal(fcntl(fd, F_GETFD), -1);
 
-    assert_int_equal(sb_device_check(harness->socket_path, &error), SB_USAGE);
+    assert_int_equal(sb_device_choose(&(struct sb_device_choice){0}, harness->socket_path, &error),
+                     SB_USAGE);
     assert_non_null(strstr(error.message, "is not an NBD device"));
 }
 

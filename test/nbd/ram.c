@@ -1,6 +1,7 @@
 #include "nbd/ram.h"
 
 #include <assert.h>
+#include <errno.h>
 #include <string.h>
 
 #include "base/clock.h"
@@ -15,7 +16,8 @@ static int begin(struct ram *ram, uint64_t length, uint64_t offset, unsigned *co
     assert(length > 0 && offset < ram->size && length <= ram->size - offset);
     pthread_mutex_lock(&ram->lock);
     ram->inside++;
-    while (ram->stalled)
+    ram->most_inside = SB_MAX(ram->most_inside, ram->inside);
+    while (ram->stalled || (ram->holds_writes && count == &ram->writes))
         pthread_cond_wait(&ram->changed, &ram->lock);
     unsigned delay_ms = ram->delay_ms;
     pthread_mutex_unlock(&ram->lock);
@@ -51,6 +53,16 @@ static int ram_write(const struct sb_export *export, const void *buffer, size_t 
     for (uint64_t block = offset / BLOCK; block * BLOCK < offset + length; block++)
         ram->written[block] = true;
     return 0;
+}
+
+static int ram_try_write(const struct sb_export *export, const void *buffer, size_t length,
+                         uint64_t offset)
+{
+    struct ram *ram = export->context;
+    pthread_mutex_lock(&ram->lock);
+    bool held = ram->holds_writes;
+    pthread_mutex_unlock(&ram->lock);
+    return held ? -EAGAIN : ram_write(export, buffer, length, offset);
 }
 
 static int ram_zero(const struct sb_export *export, uint64_t length, uint64_t offset)
@@ -112,7 +124,8 @@ void ram_commit(struct ram *ram)
 
 struct sb_export ram_open(struct ram *ram, const char *name, uint64_t size)
 {
-    static const struct sb_export_ops ops = {ram_read, ram_write, ram_zero, ram_extent, ram_flush};
+    static const struct sb_export_ops ops = {ram_read, ram_write,  ram_try_write,
+                                             ram_zero, ram_extent, ram_flush};
     *ram = (struct ram){
         .bytes = calloc(size, 1),
         .written = calloc(sb_div_up(size, BLOCK), sizeof(bool)),

@@ -18,9 +18,10 @@ struct ram {
     int flush_result;
     bool stalled;      /* operations wait until it is cleared */
     unsigned delay_ms; /* of each operation */
+    bool holds_writes; /* as a volume that is short of room does */
     bool holds_flushes;
     struct sb_flush *held;
-    unsigned inside, reads, writes, unaligned_writes, flushes;
+    unsigned inside, most_inside, reads, writes, unaligned_writes, flushes;
 };
 
 /* Changes a field under the lock. */

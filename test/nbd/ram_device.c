@@ -1,7 +1,8 @@
 /*
- * For the guest test: nbd-ram-device netlink|ioctl|read-only DEVICE [SECTOR_SIZE]
+ * For the guest test: nbd-ram-device ublk|netlink|ioctl|read-only DEVICE [SECTOR_SIZE]
  * attaches 16 MiB of memory, prints "ready", and serves until SIGTERM or a disconnect from outside.
  * SIGUSR1 stalls the store, or ends the stall. SIGHUP is a SIGTERM that any opener makes it refuse.
+ * SIGUSR2 holds writes back, or lets them go. SIGALRM makes the store slow.
  */
 #include <poll.h>
 #include <signal.h>
@@ -10,7 +11,8 @@
 #include <sys/signalfd.h>
 
 #include "base/util.h"
-#include "frontend/nbd_kernel/device.h"
+#include "frontend/device.h"
+#include "frontend/nbd/server.h"
 #include "nbd/ram.h"
 
 static enum sb_status give_up(struct sb_device *device, struct sb_error *error)
@@ -29,6 +31,13 @@ static void serve(struct sb_device *device, struct ram *ram, int signal_fd)
         if (info.ssi_signo == SIGUSR1) {
             RAM_SET(ram, stalled, !ram->stalled);
             puts(ram->stalled ? "stalled" : "resumed");
+        } else if (info.ssi_signo == SIGUSR2) {
+            RAM_SET(ram, holds_writes, !ram->holds_writes);
+            puts(ram->holds_writes ? "holding" : "letting go");
+        } else if (info.ssi_signo == SIGALRM) {
+            RAM_SET(ram, delay_ms, 500);
+            RAM_SET(ram, most_inside, 0);
+            puts("slow");
         } else if (info.ssi_signo == SIGTERM || give_up(device, &error) == SB_OK) {
             return;
         } else {
@@ -45,23 +54,32 @@ static enum sb_status run(const char *mode, const char *path, unsigned sector_si
     sigaddset(&signals, SIGTERM);
     sigaddset(&signals, SIGHUP);
     sigaddset(&signals, SIGUSR1);
+    sigaddset(&signals, SIGUSR2);
+    sigaddset(&signals, SIGALRM);
     sigprocmask(SIG_BLOCK, &signals, NULL);
 
-    SB_TRY(sb_device_check(path, error));
+    struct sb_device_choice choice;
+    SB_TRY(sb_device_choose(&choice, path, error));
 
     static struct ram ram;
     struct sb_export export = ram_open(&ram, "ram", 16 * SB_MIB);
     export.read_only = strcmp(mode, "read-only") == 0;
-    enum sb_attach_method method = strcmp(mode, "ioctl") == 0 ? SB_ATTACH_IOCTL : SB_ATTACH_ANY;
-    struct sb_server *server = NULL;
+    struct sb_attach_options options = {
+        .exports = &export,
+        .sector_size = sector_size,
+        .devices = 1,
+        .avoid_netlink = strcmp(mode, "ioctl") == 0,
+    };
     struct sb_device *device = NULL;
-    SB_TRY(sb_server_start(&server, &export, 1, error));
-    SB_TRY(sb_device_attach(&device, path, server, 0, sector_size, method, error));
+    if (choice.driver->needs_server)
+        SB_TRY(sb_server_start(&options.server, &export, 1, error));
+    SB_TRY(sb_device_attach(&device, &choice, &options, error));
     puts("ready");
 
     serve(device, &ram, signalfd(-1, &signals, 0));
     SB_TRY(sb_device_detach(device, error));
-    sb_server_stop(server);
+    sb_server_stop(options.server);
+    printf("%u at once\n", ram.most_inside);
     if (memmem(ram.bytes, ram.size, "a marker", 8))
         puts("found a marker");
     return SB_OK;

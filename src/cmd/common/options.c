@@ -84,6 +84,7 @@ static const struct option_row table[OPT_COUNT] = {
         "what does aes-256-xts: openssl (the default) or af-alg"),
     ROW(OPT_BENCHMARK, "benchmark", FLAG, NULL, "measure for longer, for steadier figures"),
     ROW(OPT_SOCKET, "socket", TEXT, "PATH", "serve NBD on this Unix socket"),
+    ROW(OPT_ATTACH, "attach", FLAG, NULL, "attach any free kernel device, and print its path"),
     ROW(OPT_READ_ONLY, "read-only", FLAG, NULL, "write nothing to the volume or its counter",
         .letter = 'r', .alias = "readonly"),
     ROW(OPT_VERIFY, "verify", FLAG, NULL, "check all data before serving any"),

@@ -55,6 +55,7 @@ enum option_id {
     OPT_FROM_FORMAT,
     OPT_WRITE_ZEROS,
     OPT_GIVE_UP_UNREADABLE,
+    OPT_ATTACH,
     OPT_HELP,
     OPT_VERSION,
     OPT_COUNT,

@@ -5,8 +5,8 @@
 #include <stdbool.h>
 
 #include "cmd/daemon/listener.h"
+#include "frontend/device.h"
 #include "frontend/nbd/server.h"
-#include "frontend/nbd_kernel/device.h"
 #include "volume/volume.h"
 
 enum {
@@ -14,9 +14,10 @@ enum {
 };
 
 struct attachment {
-    const char *path;
+    const char *path;               /* as it was given, or else the choice's */
     const struct sb_cipher *region; /* as in NAME=/dev/nbdN; NULL: the active one */
     unsigned export;
+    struct sb_device_choice choice;
     struct sb_device *_Atomic device; /* NULL once detached; used under the device lock */
 };
 
@@ -31,7 +32,7 @@ struct daemon {
     const char *socket; /* likewise, or NULL */
     struct sb_store *store;
     struct sb_volume *volume;
-    struct sb_server *server;
+    struct sb_server *server; /* NULL if nothing speaks NBD */
     struct sb_export exports[SB_MAX_EXPORTS];
     struct attachment attachments[SB_MAX_EXPORTS];
     unsigned attached;
@@ -53,9 +54,11 @@ struct daemon {
     _Atomic unsigned converters;
 };
 
-/* exports.c: starts the server, with an export for each disk of the open volume. */
-enum sb_status daemon_start_server(struct daemon *daemon, bool single_connection,
-                                   struct sb_error *error);
+/* exports.c: makes an export for each disk of the open volume. */
+void daemon_make_exports(struct daemon *daemon, bool single_connection);
+
+/* exports.c: starts the NBD server, with those exports. */
+enum sb_status daemon_start_server(struct daemon *daemon, struct sb_error *error);
 
 /* exports.c: makes the empty name mean the active region, and returns that export. */
 unsigned daemon_follow_active(struct daemon *daemon);

@@ -1,4 +1,4 @@
-/* The volume's disks as NBD exports. */
+/* The volume's disks as exports. */
 #include "cmd/daemon/daemon.h"
 
 #include "base/util.h"
@@ -10,6 +10,12 @@ static int export_read(const struct sb_export *export, void *buffer, size_t leng
 
 static int export_write(const struct sb_export *export, const void *buffer, size_t length,
                         uint64_t offset)
+{
+    return sb_volume_write(export->context, export->disk, buffer, length, offset);
+}
+
+static int export_try_write(const struct sb_export *export, const void *buffer, size_t length,
+                            uint64_t offset)
 {
     return sb_volume_write(export->context, export->disk, buffer, length, offset);
 }
@@ -36,6 +42,7 @@ static void export_flush(const struct sb_export *export, struct sb_flush *flush)
 static const struct sb_export_ops export_ops = {
     .read = export_read,
     .write = export_write,
+    .try_write = export_try_write,
     .zero = export_zero,
     .extent = export_extent,
     .flush = export_flush,
@@ -47,12 +54,12 @@ unsigned daemon_follow_active(struct daemon *daemon)
     struct sb_volume_info info;
     sb_volume_describe(daemon->volume, &info);
     unsigned export = info.summary.strategy == SB_SELECTIVE ? info.summary.active : 0;
-    sb_server_set_default(daemon->server, export);
+    if (daemon->server)
+        sb_server_set_default(daemon->server, export);
     return export;
 }
 
-enum sb_status daemon_start_server(struct daemon *daemon, bool single_connection,
-                                   struct sb_error *error)
+void daemon_make_exports(struct daemon *daemon, bool single_connection)
 {
     _Static_assert((int)SB_MAX_REGIONS <= (int)SB_MAX_EXPORTS, "every region can be an export");
     struct sb_volume_info info;
@@ -71,11 +78,17 @@ enum sb_status daemon_start_server(struct daemon *daemon, bool single_connection
             .flush_every_write = sb_volume_flushes_every_write(daemon->volume),
             .single_connection = single_connection,
         };
-    SB_TRY(sb_server_start(&daemon->server, daemon->exports, disks, error));
 
     unsigned active = daemon_follow_active(daemon);
     for (unsigned i = 0; i < daemon->attached; i++)
         if (!daemon->attachments[i].region)
             daemon->attachments[i].export = active;
+}
+
+enum sb_status daemon_start_server(struct daemon *daemon, struct sb_error *error)
+{
+    SB_TRY(
+        sb_server_start(&daemon->server, daemon->exports, sb_volume_disks(daemon->volume), error));
+    daemon_follow_active(daemon);
     return SB_OK;
 }

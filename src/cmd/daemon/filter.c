@@ -25,7 +25,7 @@
 /* By name, for all architectures at once: one that lacks a call skips it. */
 static const char allowed[] =
     /* memory */
-    "brk madvise mlock mlock2 mmap mmap2 mprotect mremap munlock munmap "
+    "brk madvise mincore mlock mlock2 mmap mmap2 mprotect mremap munlock munmap "
     /* threads and signals */
     "exit exit_group futex futex_time64 getcpu getpid getppid gettid membarrier prctl "
     "restart_syscall rseq rt_sigaction rt_sigprocmask rt_sigreturn sched_getaffinity sched_yield "
@@ -48,6 +48,8 @@ static const char allowed[] =
     /* sockets: clients, an NBD store, a TPM's simulator or broker, netlink, AF_ALG, syslog */
     "accept accept4 bind connect getpeername getsockname getsockopt recv recvfrom recvmsg send "
     "sendmmsg sendmsg sendto setsockopt shutdown "
+    /* ublk's rings, which are restricted; no other can be made, and none changed */
+    "io_uring_enter "
 #ifdef SANITIZED
     /* the leak checker stops the world with ptrace, and a report runs a symbolizer */
     "arch_prctl clone execve fork getdents getrlimit kill mkdir pipe prlimit64 ptrace "

@@ -22,6 +22,7 @@
 
 static const struct option_use options[] = {
     USE(OPT_SOCKET),
+    USE(OPT_ATTACH),
     USE(OPT_SECTOR_SIZE),
     KEY_OPTIONS,
     USE(OPT_KEY_SLOT),
@@ -44,9 +45,10 @@ static const struct option_use options[] = {
 };
 
 static const char usage[] =
-    "Usage: sb-daemon [OPTION...] BACKING [[NAME=]/dev/nbdN...]\n"
+    "Usage: sb-daemon [OPTION...] BACKING [[NAME=]DEVICE...]\n"
     "Serve the StrongBox volume in BACKING (a file, block device or NBD URI) on a\n"
     "Unix socket, on kernel devices, or on sockets passed by socket activation.\n"
+    "DEVICE is /dev/ublkbN or /dev/nbdN.\n"
     "NAME chooses a region of a selective volume by its cipher.\n"
     "sb-ctl close, SIGTERM and SIGINT make everything durable and stop the daemon.";
 
@@ -153,23 +155,52 @@ static enum sb_status catch_signals(struct service *service, struct sb_error *er
     return SB_OK;
 }
 
+static bool needs_server(const struct service *service)
+{
+    bool needed = service->launch.sockets > 0 || given(&service->arguments, OPT_SOCKET);
+    for (unsigned i = 0; i < service->daemon.attached; i++)
+        needed |= service->daemon.attachments[i].choice.driver->needs_server;
+    return needed;
+}
+
+static enum sb_status attach(struct service *service, struct attachment *attachment,
+                             struct sb_error *error)
+{
+    struct daemon *daemon = &service->daemon;
+    const struct sb_attach_options attach_options = {
+        .exports = daemon->exports,
+        .export = attachment->export,
+        .sector_size = daemon->sector_size,
+        .devices = daemon->attached,
+        .server = daemon->server,
+    };
+    /* A device that is yet to be made, or chosen, can only be named afterwards. */
+    bool named =
+        !attachment->choice.any && listener_add(service->control, attachment->path, CONTROL_DEVICE,
+                                                &(struct sb_error){0}) == SB_OK;
+    struct sb_device *device;
+    SB_TRY(sb_device_attach(&device, &attachment->choice, &attach_options, error));
+    attachment->device = device;
+    if (!named)
+        SB_TRY(listener_add(service->control, attachment->path, CONTROL_DEVICE, error));
+    if (attachment->choice.any && (puts(attachment->path) == EOF || fflush(stdout) != 0))
+        return sb_fail_errno(error, errno, "cannot print the device's path");
+    return SB_OK;
+}
+
 /* Names and the hold on requests come first, so that sb-ctl finds whatever a client can already
  * reach. */
 static enum sb_status start_serving(struct service *service, struct sb_error *error)
 {
     struct daemon *daemon = &service->daemon;
-    SB_TRY(daemon_start_server(daemon, service->launch.by_client, error));
+    daemon_make_exports(daemon, service->launch.by_client);
+    if (needs_server(service))
+        SB_TRY(daemon_start_server(daemon, error));
     SB_TRY(plan_attachments(daemon, error));
     daemon_hold_requests(daemon);
 
-    for (unsigned i = 0; i < daemon->attached; i++) {
-        struct attachment *attachment = &daemon->attachments[i];
-        SB_TRY(listener_add(service->control, attachment->path, CONTROL_DEVICE, error));
-        struct sb_device *device;
-        SB_TRY(sb_device_attach(&device, attachment->path, daemon->server, attachment->export,
-                                daemon->sector_size, SB_ATTACH_ANY, error));
-        attachment->device = device;
-    }
+    for (unsigned i = 0; i < daemon->attached; i++)
+        SB_TRY(attach(service, &daemon->attachments[i], error));
     for (unsigned i = 0; i < service->launch.sockets; i++)
         SB_TRY(sb_server_listen(daemon->server, FIRST_ACTIVATED_FD + (int)i, error));
     if (given(&service->arguments, OPT_SOCKET)) {

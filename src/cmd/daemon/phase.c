@@ -20,7 +20,8 @@ void daemon_observe(struct daemon *daemon)
     if (daemon->phase != SERVING)
         return;
     sb_volume_describe(daemon->volume, &daemon->info);
-    sb_server_describe(daemon->server, &daemon->server_info);
+    if (daemon->server)
+        sb_server_describe(daemon->server, &daemon->server_info);
 }
 
 void daemon_enter(struct daemon *daemon, enum phase phase)

@@ -54,14 +54,22 @@ static enum sb_status plan_devices(struct daemon *daemon, const struct arguments
         struct attachment *next = &daemon->attachments[daemon->attached++];
         SB_TRY(parse_attachment(next, arguments->operands[i], error));
         for (const struct attachment *other = daemon->attachments; other < next; other++)
-            if (other->region == next->region || same_path(other->path, next->path))
+            if (other->region == next->region || strcmp(other->path, next->path) == 0 ||
+                same_path(other->path, next->path))
                 return sb_fail(error, SB_USAGE,
                                "%s and %s: each device needs a region of its own, as in "
                                "chacha8=/dev/nbd0",
                                other->path, next->path);
     }
-    for (unsigned i = 0; i < daemon->attached; i++)
-        SB_TRY(sb_device_check(daemon->attachments[i].path, error));
+    if (given(arguments, OPT_ATTACH) && daemon->attached++ > 0)
+        return sb_fail(error, SB_USAGE, "--attach chooses a device; give either that or %s",
+                       arguments->operands[1]);
+    for (unsigned i = 0; i < daemon->attached; i++) {
+        struct attachment *attachment = &daemon->attachments[i];
+        SB_TRY(sb_device_choose(&attachment->choice, attachment->path, error));
+        if (!attachment->path)
+            attachment->path = attachment->choice.node.path;
+    }
     return SB_OK;
 }
 
@@ -72,9 +80,11 @@ enum sb_status plan_daemon(struct daemon *daemon, struct sb_open_options *option
     const char *const *text = arguments->text;
     if (arguments->count == 0)
         return sb_fail(error, SB_USAGE, "which volume? See sb-daemon --help");
-    if (arguments->count == 1 && !text[OPT_SOCKET] && !activated)
-        return sb_fail(error, SB_USAGE, "nowhere to serve %s: give --socket PATH, or /dev/nbdN",
-                       arguments->operands[0]);
+    if (arguments->count == 1 && !text[OPT_SOCKET] && !given(arguments, OPT_ATTACH) && !activated)
+        return sb_fail(
+            error, SB_USAGE,
+            "nowhere to serve %s: give --socket PATH, --attach, or a device such as /dev/nbd0",
+            arguments->operands[0]);
     if (same_path(text[OPT_PID_FILE], text[OPT_KEY_FILE]))
         return sb_fail(error, SB_USAGE, "--pid-file would overwrite the key file");
 
@@ -124,6 +134,12 @@ static bool can_use(const char *path)
     return whole && faccessat(AT_FDCWD, whole, R_OK | W_OK, AT_EACCESS) == 0;
 }
 
+/* A node that is yet to be made will be root's. */
+static bool can_use_device(const struct sb_device_choice *choice)
+{
+    return access(choice->node.path, F_OK) == 0 ? can_use(choice->node.path) : geteuid() == 0;
+}
+
 /* Of a TPM's spec, only its library knows which files it means. */
 static bool can_use_counter(const char *spec)
 {
@@ -148,7 +164,7 @@ bool plan_is_accessible(const struct daemon *daemon, const struct arguments *arg
     const char *const *text = arguments->text;
     struct sb_error ignored;
     for (unsigned i = 0; i < daemon->attached; i++)
-        if (!can_use(daemon->attachments[i].path))
+        if (!can_use_device(&daemon->attachments[i].choice))
             return false;
     if ((text[OPT_SOCKET] && socket_check(text[OPT_SOCKET], &ignored) != SB_OK) ||
         (text[OPT_PID_FILE] && pid_file_check(text[OPT_PID_FILE], &ignored) != SB_OK) ||

@@ -9,7 +9,7 @@ enum sb_status plan_daemon(struct daemon *daemon, struct sb_open_options *option
                            const struct arguments *arguments, bool activated,
                            struct sb_error *error);
 
-/* Finds the export of each NAME=/dev/nbdN, once the server has started. */
+/* Finds the export of each NAME=DEVICE, once the exports are made. */
 enum sb_status plan_attachments(struct daemon *daemon, struct sb_error *error);
 
 /* Whether this thread, as it is, can reach every file that the daemon has yet to use. */

@@ -1,23 +1,18 @@
-/* A /dev/nbdN, and what the kernel says of it in sysfs. */
+/* A block device of the kernel's, which need not exist yet, and what sysfs says of it. */
 #pragma once
 
 #include <limits.h>
 #include <stdbool.h>
 #include <stddef.h>
 
-#include "base/error.h"
-
-enum {
-    SB_LABEL_BYTES = 64,
-};
-
 struct sb_node {
     char path[PATH_MAX];
+    char name[32]; /* such as nbd0 */
     unsigned index;
 };
 
-/* Fails, naming the fix, unless `path` is a whole NBD device that this process may configure. */
-enum sb_status sb_node_find(struct sb_node *node, const char *path, struct sb_error *error);
+/* Whether `text` is `prefix`, a decimal number, and at most a newline. */
+bool sb_parse_numbered(const char *text, const char *prefix, unsigned *number);
 
 /* Opens a file of the device's directory in sysfs. Returns a descriptor, or -1. */
 int sb_node_open_attribute(const struct sb_node *node, const char *name, int flags);
@@ -25,17 +20,17 @@ int sb_node_open_attribute(const struct sb_node *node, const char *name, int fla
 /* Reads one as a string, which is empty if there is no such file. */
 void sb_node_read_attribute(const struct sb_node *node, const char *name, char *text, size_t size);
 
-/* Returns 0 or a negative errno. */
+/* Whether it exists, and has a size. */
+bool sb_node_is_up(const struct sb_node *node);
+
+/* These return 0 or a negative errno. They may wait for the device, and so are isolated calls. */
+
 int sb_node_write_attribute(const struct sb_node *node, const char *name, const char *text);
 
-/* True from a connect until it has been disconnected and its last user has closed it. */
-bool sb_node_is_configured(const struct sb_node *node);
+int sb_node_remove_scheduler(const struct sb_node *node);
 
-/* 0, -EBUSY if it or a partition is mounted or held, or another negative errno. */
+/* -EBUSY if it or a partition is mounted or held. */
 int sb_node_try_claim(const struct sb_node *node);
 
-/* The label by which a later process can tell that this one, having attached a device, has died. */
-void sb_own_label(char label[static SB_LABEL_BYTES]);
-
-/* Whether the device bears such a label, and the process is certainly dead. */
-bool sb_node_is_orphan(const struct sb_node *node);
+/* Writes out what the kernel caches of the device, and of anything on it. */
+int sb_node_sync(const struct sb_node *node);

@@ -1,0 +1,13 @@
+#!/bin/bash
+# guest: qemu --debian 13 --cpus 2 --timeout 1200
+# /dev/ublkbN passes what /dev/nbdN does. Only QEMU has the driver, so the scripts share one boot.
+# The arguments, if any, name the scripts to run.
+set -euo pipefail
+(($#)) || set -- device attach confined in-use killed switching filesystems sectors signals
+for script; do
+	echo "$script, after $SECONDS s"
+	mkdir /tmp/work
+	DRIVER=ublk_drv WORK=/tmp/work bash "test/guest/$script.sh"
+	rm -r /tmp/work
+done
+if dmesg | grep -A20 -E 'WARNING:|BUG:|blocked for more'; then exit 1; fi
