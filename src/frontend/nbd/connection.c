@@ -72,6 +72,18 @@ static int watch(struct sb_connection *connection, int operation, int fd, uint32
                                                                                          : 0;
 }
 
+void sb_connection_answer(struct sb_connection *connection)
+{
+    if (connection->handshake.answer_length == 0)
+        return;
+    connection->answer = (struct sb_message){
+        .owner = SB_OF_HANDSHAKE,
+        .data = connection->handshake.answer,
+        .data_length = connection->handshake.answer_length,
+    };
+    STAILQ_INSERT_TAIL(&connection->output.queue, &connection->answer, link);
+}
+
 int sb_connection_open(struct sb_server *server, int fd, const struct sb_export *export,
                        _Atomic enum sb_kernel_state *state)
 {
@@ -96,7 +108,7 @@ int sb_connection_open(struct sb_server *server, int fd, const struct sb_export 
         server->info.clients++;
         connection->serial = ++server->info.accepted;
         sb_handshake_greet(&connection->handshake);
-        sb_output_answer(connection);
+        sb_connection_answer(connection);
     }
     sb_connection_update(connection);
     sb_wake_worker(server);
@@ -122,16 +134,24 @@ static void close_slot(struct sb_connection *connection)
         sb_wake_supervisor(server);
 }
 
-static void reschedule(struct sb_connection *connection)
+/* Gives up a request that has only partly arrived. */
+static void end_input(struct sb_connection *connection)
 {
-    struct sb_connections *schedule = &connection->server->scheduler.schedule;
-    if (connection->scheduled == sb_has_turn(connection))
-        return;
-    connection->scheduled = !connection->scheduled;
-    if (connection->scheduled)
-        TAILQ_INSERT_TAIL(schedule, connection, schedule_link);
-    else
-        TAILQ_REMOVE(schedule, connection, schedule_link);
+    struct sb_input *input = &connection->input;
+    input->state = SB_INPUT_ENDED;
+    if (connection->kernel)
+        *connection->kernel_state = input->said_goodbye ? SB_KERNEL_LEFT : SB_KERNEL_DROPPED;
+    if (input->piece) {
+        input->request->holds--;
+        sb_pool_give(connection, input->piece);
+        input->piece = NULL;
+    }
+    if (input->request) {
+        if (input->request->error == 0)
+            input->request->error = NBD_EIO;
+        sb_request_release(input->request);
+        input->request = NULL;
+    }
 }
 
 void sb_connection_update(struct sb_connection *connection)
@@ -139,10 +159,13 @@ void sb_connection_update(struct sb_connection *connection)
     struct sb_input *input = &connection->input;
     struct sb_output *output = &connection->output;
     if (input->closing && input->state != SB_INPUT_BUSY && input->state != SB_INPUT_ENDED)
-        sb_input_end(connection);
-    if (output->broken && output->state != SB_OUTPUT_BUSY)
-        sb_output_discard(connection);
-    reschedule(connection);
+        end_input(connection);
+    if (output->broken && output->state != SB_OUTPUT_BUSY) {
+        while (!STAILQ_EMPTY(&output->queue))
+            sb_retire_message(connection);
+        output->state = SB_OUTPUT_READY;
+    }
+    sb_reschedule(connection);
 
     if (input->state == SB_INPUT_ENDED && connection->requests == 0 && connection->turns == 0 &&
         STAILQ_EMPTY(&output->queue)) {
@@ -154,14 +177,6 @@ void sb_connection_update(struct sb_connection *connection)
     if (events & ~connection->events) {
         connection->events = events;
         watch(connection, EPOLL_CTL_MOD, connection->fd, events);
-    }
-}
-
-void sb_connection_resume(struct sb_connection *connection)
-{
-    if (connection->input.state == SB_INPUT_HELD) {
-        connection->input.state = SB_INPUT_READY;
-        reschedule(connection);
     }
 }
 

@@ -55,7 +55,7 @@ static enum outcome answer_option(struct sb_connection *connection, uint32_t opt
 {
     enum sb_handshake_step step = sb_handshake_option(
         &connection->handshake, &connection->server->catalog, option, data, length);
-    sb_output_answer(connection);
+    sb_connection_answer(connection);
     if (step == SB_HANDSHAKE_DONE)
         connection->phase = SB_TRANSMITTING;
     return step == SB_HANDSHAKE_CLOSE ? FINISHED : ADVANCED;
@@ -287,23 +287,4 @@ void sb_receive_turn(struct sb_connection *connection)
     }
     input->state = outcome == NEEDS_ROOM ? SB_INPUT_HELD : SB_INPUT_READY;
     input->closing |= outcome == FINISHED;
-}
-
-void sb_input_end(struct sb_connection *connection)
-{
-    struct sb_input *input = &connection->input;
-    input->state = SB_INPUT_ENDED;
-    if (connection->kernel)
-        *connection->kernel_state = input->said_goodbye ? SB_KERNEL_LEFT : SB_KERNEL_DROPPED;
-    if (input->piece) {
-        input->request->holds--;
-        sb_pool_give(connection, input->piece);
-        input->piece = NULL;
-    }
-    if (input->request) {
-        if (input->request->error == 0)
-            input->request->error = NBD_EIO;
-        sb_request_release(input->request);
-        input->request = NULL;
-    }
 }

@@ -15,42 +15,6 @@ struct gather {
     size_t skip; /* bytes that an earlier call sent */
 };
 
-void sb_output_answer(struct sb_connection *connection)
-{
-    if (connection->handshake.answer_length == 0)
-        return;
-    connection->answer = (struct sb_message){
-        .owner = SB_OF_HANDSHAKE,
-        .data = connection->handshake.answer,
-        .data_length = connection->handshake.answer_length,
-    };
-    STAILQ_INSERT_TAIL(&connection->output.queue, &connection->answer, link);
-}
-
-static void retire_first(struct sb_connection *connection)
-{
-    struct sb_message *message = STAILQ_FIRST(&connection->output.queue);
-    STAILQ_REMOVE_HEAD(&connection->output.queue, link);
-    switch (message->owner) {
-    case SB_OF_HANDSHAKE:
-        sb_connection_resume(connection);
-        break;
-    case SB_OF_REQUEST:
-        sb_request_free(SB_CONTAINER_OF(message, struct sb_request, message));
-        break;
-    case SB_OF_PIECE:
-        sb_pool_give(connection, SB_CONTAINER_OF(message, struct sb_piece, message));
-        break;
-    }
-}
-
-void sb_output_discard(struct sb_connection *connection)
-{
-    while (!STAILQ_EMPTY(&connection->output.queue))
-        retire_first(connection);
-    connection->output.state = SB_OUTPUT_READY;
-}
-
 static void add_part(struct gather *gather, struct iovec part)
 {
     size_t skipped = SB_MIN(gather->skip, part.iov_len);
@@ -70,7 +34,7 @@ static void retire_sent(struct sb_connection *connection, size_t length)
         if (output->sent < whole)
             break;
         output->sent -= whole;
-        retire_first(connection);
+        sb_retire_message(connection);
     }
 }
 

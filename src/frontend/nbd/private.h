@@ -177,7 +177,7 @@ struct sb_scheduler {
     unsigned started;
     unsigned awake;
     unsigned blocked;  /* in the export, at the supervisor's last look */
-    unsigned slowness; /* see worker.c */
+    unsigned slowness; /* see scheduler.c */
     uint64_t calls;    /* of the export */
     struct sb_worker workers[SB_WORKERS];
 };
@@ -204,6 +204,31 @@ struct sb_server {
     _Alignas(SB_NBD_BLOCK) uint8_t buffers[SB_PIECES][SB_PIECE_BYTES];
 };
 
+/* Each file calls only those that stand before it here. */
+
+/* scheduler.c */
+
+enum sb_turn {
+    SB_NO_TURN,
+    SB_TURN_SEND,
+    SB_TURN_FLUSH,
+    SB_TURN_RUN,
+    SB_TURN_RECEIVE,
+};
+
+enum sb_turn sb_next_turn(const struct sb_connection *connection);
+void sb_reschedule(struct sb_connection *connection);
+/* Lets held input try again. */
+void sb_connection_resume(struct sb_connection *connection);
+/* The times that calls of the export take show whether it is waiting for a slow store. */
+void sb_note_call(struct sb_scheduler *scheduler, uint64_t ns, size_t weight);
+bool sb_export_is_slow(const struct sb_scheduler *scheduler);
+/* Wakes a worker, if a turn is waiting and a processor is likely to be free for it. */
+void sb_wake_worker(struct sb_server *server);
+/* The same, but if it returns true, the caller must write to wake_fd. */
+bool sb_claim_wakeup(struct sb_scheduler *scheduler);
+void sb_wake_supervisor(struct sb_server *server);
+
 /* pool.c */
 
 void sb_pool_init(struct sb_server *server);
@@ -211,33 +236,6 @@ void sb_pool_init(struct sb_server *server);
 bool sb_pool_admits(const struct sb_connection *connection, unsigned count);
 struct sb_piece *sb_pool_take(struct sb_connection *connection);
 void sb_pool_give(struct sb_connection *connection, struct sb_piece *piece);
-
-/* connection.c */
-
-/* Takes over `fd`. `export` and `state` are NULL for a client. Returns 0 or a negative errno. */
-int sb_connection_open(struct sb_server *server, int fd, const struct sb_export *export,
-                       _Atomic enum sb_kernel_state *state);
-/* Follows every change of state: schedules the connection, has epoll watch it, or closes it. */
-void sb_connection_update(struct sb_connection *connection);
-/* Lets held input try again. */
-void sb_connection_resume(struct sb_connection *connection);
-/* Takes no more requests, but answers those that it has. */
-void sb_connection_wind_down(struct sb_connection *connection);
-/* Takes no more requests, and answers none. */
-void sb_connection_drop(struct sb_connection *connection);
-
-/* input.c */
-
-void sb_receive_turn(struct sb_connection *connection);
-/* Gives up a request that has only partly arrived. Not during a receiving turn. */
-void sb_input_end(struct sb_connection *connection);
-
-/* busy_poll.c */
-
-/* The socket is empty. Returns whether to look again at once, instead of leaving it to epoll. */
-bool sb_busy_poll(struct sb_connection *connection);
-/* Bytes have come. */
-void sb_busy_poll_end(struct sb_connection *connection);
 
 /* request.c */
 
@@ -248,34 +246,42 @@ struct sb_request *sb_request_new(struct sb_connection *connection,
 struct sb_piece *sb_request_cut(struct sb_request *request, uint32_t start, uint32_t length);
 /* With its last hold, a request is answered, or waits for a flush. */
 void sb_request_release(struct sb_request *request);
-void sb_request_free(struct sb_request *request);
 /* Roughly, the work in a piece, in bytes. */
 size_t sb_piece_weight(const struct sb_piece *piece);
 void sb_piece_submit(struct sb_piece *piece);
-void sb_run_turn(struct sb_connection *connection, struct sb_worker *worker);
-void sb_flush_turn(struct sb_connection *connection, struct sb_worker *worker);
+void sb_piece_finish(struct sb_piece *piece, uint32_t error);
+void sb_request_answer(struct sb_request *request);
+/* Takes the first message off the output queue, and frees what it is part of. */
+void sb_retire_message(struct sb_connection *connection);
 
-/* output.c */
+/* connection.c */
 
+/* Takes over `fd`. `export` and `state` are NULL for a client. Returns 0 or a negative errno. */
+int sb_connection_open(struct sb_server *server, int fd, const struct sb_export *export,
+                       _Atomic enum sb_kernel_state *state);
+/* Follows every change of state: schedules the connection, has epoll watch it, or closes it. */
+void sb_connection_update(struct sb_connection *connection);
+/* Takes no more requests, but answers those that it has. */
+void sb_connection_wind_down(struct sb_connection *connection);
+/* Takes no more requests, and answers none. */
+void sb_connection_drop(struct sb_connection *connection);
 /* Queues the handshake's answer. */
-void sb_output_answer(struct sb_connection *connection);
+void sb_connection_answer(struct sb_connection *connection);
+
+/* busy_poll.c */
+
+/* The socket is empty. Returns whether to look again at once, instead of leaving it to epoll. */
+bool sb_busy_poll(struct sb_connection *connection);
+/* Bytes have come. */
+void sb_busy_poll_end(struct sb_connection *connection);
+
+/* input.c and output.c */
+
+void sb_receive_turn(struct sb_connection *connection);
 void sb_send_turn(struct sb_connection *connection);
-/* Throws away what is queued. Not during a sending turn. */
-void sb_output_discard(struct sb_connection *connection);
 
-/* worker.c */
+/* worker.c and supervisor.c: threads, which are started without the lock */
 
-bool sb_has_turn(const struct sb_connection *connection);
-/* Wakes a worker, if a turn is waiting and a processor is likely to be free for it. */
-void sb_wake_worker(struct sb_server *server);
-/* These two bracket a call of the export: they let go of the lock, and take it again. */
-void sb_enter_export(struct sb_worker *worker, struct sb_connection *connection, size_t weight);
-void sb_leave_export(struct sb_worker *worker, size_t weight);
-/* The thread of a struct sb_worker. Called without the lock. */
 void *sb_worker_main(void *argument);
-
-/* supervisor.c */
-
-void sb_wake_supervisor(struct sb_server *server);
-/* A server's thread, which ends once it is stopping and unconnected. Called without the lock. */
+/* Ends once the server is stopping and unconnected. */
 void *sb_supervisor_main(void *argument);

@@ -1,4 +1,4 @@
-/* From a request's pieces to its reply, by way of the export and perhaps a flush. */
+/* From a request's pieces to its reply. */
 #include <sys/socket.h>
 
 #include "base/util.h"
@@ -38,13 +38,30 @@ struct sb_request *sb_request_new(struct sb_connection *connection,
     return request;
 }
 
-void sb_request_free(struct sb_request *request)
+static void free_request(struct sb_request *request)
 {
     struct sb_connection *connection = request->connection;
     request->next = connection->free_requests;
     connection->free_requests = request;
     connection->requests--;
     sb_connection_resume(connection);
+}
+
+void sb_retire_message(struct sb_connection *connection)
+{
+    struct sb_message *message = STAILQ_FIRST(&connection->output.queue);
+    STAILQ_REMOVE_HEAD(&connection->output.queue, link);
+    switch (message->owner) {
+    case SB_OF_HANDSHAKE:
+        sb_connection_resume(connection);
+        break;
+    case SB_OF_REQUEST:
+        free_request(SB_CONTAINER_OF(message, struct sb_request, message));
+        break;
+    case SB_OF_PIECE:
+        sb_pool_give(connection, SB_CONTAINER_OF(message, struct sb_piece, message));
+        break;
+    }
 }
 
 struct sb_piece *sb_request_cut(struct sb_request *request, uint32_t start, uint32_t length)
@@ -69,10 +86,10 @@ static void end_begun_reply(struct sb_request *request)
         shutdown(connection->fd, SHUT_RDWR);
         connection->output.broken = connection->input.closing = true;
     }
-    sb_request_free(request);
+    free_request(request);
 }
 
-static void answer(struct sb_request *request)
+void sb_request_answer(struct sb_request *request)
 {
     struct sb_connection *connection = request->connection;
     if (request->reply_begun) {
@@ -101,7 +118,7 @@ void sb_request_release(struct sb_request *request)
         return;
     if (request->error != 0 ||
         !sb_command_needs_flush(&request->command, terms_of(connection)->export)) {
-        answer(request);
+        sb_request_answer(request);
         return;
     }
     if (!connection->unflushed)
@@ -136,7 +153,7 @@ static void send_piece(struct sb_piece *piece)
     STAILQ_INSERT_TAIL(&request->connection->output.queue, &piece->message, link);
 }
 
-static void finish_piece(struct sb_piece *piece, uint32_t error)
+void sb_piece_finish(struct sb_piece *piece, uint32_t error)
 {
     struct sb_request *request = piece->request;
     if (request->error == 0)
@@ -150,57 +167,4 @@ static void finish_piece(struct sb_piece *piece, uint32_t error)
             sb_pool_give(request->connection, piece);
     }
     sb_request_release(request);
-}
-
-void sb_run_turn(struct sb_connection *connection, struct sb_worker *worker)
-{
-    struct sb_piece *piece = STAILQ_FIRST(&connection->runnable);
-    size_t weight = sb_piece_weight(piece);
-    STAILQ_REMOVE_HEAD(&connection->runnable, link);
-    connection->runnable_weight -= weight;
-
-    /* Nobody would see the result. Changes are still made: a client need not wait for them. */
-    if (piece->command.type == NBD_CMD_READ &&
-        (piece->request->error != 0 || connection->output.broken)) {
-        finish_piece(piece, NBD_EIO);
-        return;
-    }
-
-    sb_enter_export(worker, connection, weight);
-    uint32_t error =
-        sb_command_run(&piece->command, terms_of(connection)->export, piece->message.data,
-                       SB_PIECE_BYTES, &piece->message.data_length);
-    sb_leave_export(worker, weight);
-
-    connection->output.weight += weight;
-    connection->flush_delay += weight;
-    finish_piece(piece, error);
-}
-
-/* Called by the export, without the lock. */
-static void flushed(struct sb_flush *flush, int result)
-{
-    struct sb_request *request = SB_CONTAINER_OF(flush, struct sb_request, flush);
-    struct sb_connection *connection = request->connection;
-    struct sb_server *server = connection->server;
-    SB_LOCKED(&server->lock);
-
-    for (; request; request = request->next) {
-        request->error = sb_wire_error(result);
-        answer(request);
-    }
-    sb_connection_update(connection);
-    sb_wake_worker(server);
-}
-
-void sb_flush_turn(struct sb_connection *connection, struct sb_worker *worker)
-{
-    const struct sb_export *export = terms_of(connection)->export;
-    struct sb_flush *flush = &connection->unflushed->flush;
-    connection->unflushed = NULL;
-    flush->done = flushed;
-
-    sb_enter_export(worker, connection, 0);
-    export->ops->flush(export, flush);
-    sb_leave_export(worker, 0);
 }

@@ -28,14 +28,6 @@ struct rounds {
     bool accept_failed;
 };
 
-void sb_wake_supervisor(struct sb_server *server)
-{
-    if (!server->supervisor.watching) {
-        server->supervisor.watching = true;
-        eventfd_write(server->supervisor.wake_fd, 1);
-    }
-}
-
 /* Returns whether the export has been in use since the last look. */
 static bool look_at_workers(struct sb_server *server, struct rounds *rounds)
 {

@@ -1,10 +1,4 @@
-/*
- * Which turn comes next, and how many workers are awake to take it.
- *
- * Waking a thread costs more than serving a small request, so a worker serves what it receives,
- * and epoll does not watch a socket that a worker will come back to. Others are woken only for
- * heavy work, up to one for each processor, or when the export is waiting on a slow store.
- */
+/* The threads that take turns, and their calls of the export. */
 #include <sched.h>
 #include <sys/epoll.h>
 #include <sys/eventfd.h>
@@ -14,78 +8,17 @@
 #include "frontend/nbd/private.h"
 
 enum {
-    SEND_WEIGHT = 32 << 10,    /* replies wait for company during at most this much work */
-    FLUSH_WEIGHT = 256 << 10,  /* and flushes, during this much */
     HEAVY_WEIGHT = 32 << 10,   /* a piece that takes longer than waking a worker */
     BACKLOG_WEIGHT = 96 << 10, /* small pieces that are worth a second worker */
-
-    /* A call that takes longer than any processor would need was waiting for the store. */
-    SLOW_NS = 40000,
-    SLOW_NS_PER_BYTE = 4,
-    /* Slowness climbs when more than a quarter of the calls are slow. */
-    SLOWNESS_STEP = 3,
-    SLOWNESS_THRESHOLD = 8,
-    SLOWNESS_MAX = 24,
 };
 
-enum turn {
-    NO_TURN,
-    SEND,
-    FLUSH,
-    RUN,
-    RECEIVE,
-};
-
-static bool is_slow(const struct sb_scheduler *scheduler)
-{
-    return scheduler->slowness >= SLOWNESS_THRESHOLD;
-}
-
-static enum turn next_turn(const struct sb_connection *connection)
-{
-    const struct sb_output *output = &connection->output;
-    bool can_run = !STAILQ_EMPTY(&connection->runnable);
-    bool can_receive = connection->input.state == SB_INPUT_READY;
-    bool more_coming = can_run || can_receive || connection->input.state == SB_INPUT_BUSY;
-
-    if (output->state == SB_OUTPUT_READY && !STAILQ_EMPTY(&output->queue) &&
-        (!can_run || output->weight >= SEND_WEIGHT || is_slow(&connection->server->scheduler)))
-        return SEND;
-    if (connection->unflushed && (!more_coming || connection->flush_delay >= FLUSH_WEIGHT))
-        return FLUSH;
-    if (can_run)
-        return RUN;
-    return can_receive ? RECEIVE : NO_TURN;
-}
-
-bool sb_has_turn(const struct sb_connection *connection)
-{
-    return next_turn(connection) != NO_TURN;
-}
-
-static bool claim_wakeup(struct sb_scheduler *scheduler)
-{
-    unsigned wanted =
-        is_slow(scheduler) ? scheduler->started : scheduler->processors + scheduler->blocked;
-    if (scheduler->waking || TAILQ_EMPTY(&scheduler->schedule) ||
-        scheduler->awake >= SB_MIN(wanted, scheduler->started))
-        return false;
-    scheduler->waking = true;
-    return true;
-}
-
-void sb_wake_worker(struct sb_server *server)
-{
-    if (claim_wakeup(&server->scheduler))
-        eventfd_write(server->scheduler.wake_fd, 1);
-}
-
-void sb_enter_export(struct sb_worker *worker, struct sb_connection *connection, size_t weight)
+/* These two bracket a call of the export: they let go of the lock, and take it again. */
+static void enter_export(struct sb_worker *worker, struct sb_connection *connection, size_t weight)
 {
     struct sb_server *server = worker->server;
     struct sb_scheduler *scheduler = &server->scheduler;
     struct sb_input *input = &connection->input;
-    bool store_waits = is_slow(scheduler) || scheduler->blocked > 0;
+    bool store_waits = sb_export_is_slow(scheduler) || scheduler->blocked > 0;
     bool long_call = weight >= HEAVY_WEIGHT || store_waits;
 
     /*
@@ -100,7 +33,7 @@ void sb_enter_export(struct sb_worker *worker, struct sb_connection *connection,
 
     bool wants_help = long_call || connection->runnable_weight >= BACKLOG_WEIGHT ||
                       TAILQ_FIRST(&scheduler->schedule) != connection;
-    bool wake = wants_help && claim_wakeup(scheduler);
+    bool wake = wants_help && sb_claim_wakeup(scheduler);
     scheduler->calls++;
     worker->called_at = sb_now_ns();
     sb_wake_supervisor(server);
@@ -110,19 +43,66 @@ void sb_enter_export(struct sb_worker *worker, struct sb_connection *connection,
         eventfd_write(scheduler->wake_fd, 1);
 }
 
-void sb_leave_export(struct sb_worker *worker, size_t weight)
+static void leave_export(struct sb_worker *worker, size_t weight)
 {
-    struct sb_scheduler *scheduler = &worker->server->scheduler;
-    bool slow = sb_now_ns() - worker->called_at > SLOW_NS + SLOW_NS_PER_BYTE * (uint64_t)weight;
+    uint64_t ns = sb_now_ns() - worker->called_at;
     pthread_mutex_lock(&worker->server->lock);
-
     worker->called_at = 0;
-    if (weight == 0)
+    if (weight > 0)
+        sb_note_call(&worker->server->scheduler, ns, weight);
+}
+
+static void run_turn(struct sb_connection *connection, struct sb_worker *worker)
+{
+    struct sb_piece *piece = STAILQ_FIRST(&connection->runnable);
+    size_t weight = sb_piece_weight(piece);
+    STAILQ_REMOVE_HEAD(&connection->runnable, link);
+    connection->runnable_weight -= weight;
+
+    /* Nobody would see the result. Changes are still made: a client need not wait for them. */
+    if (piece->command.type == NBD_CMD_READ &&
+        (piece->request->error != 0 || connection->output.broken)) {
+        sb_piece_finish(piece, NBD_EIO);
         return;
-    if (slow)
-        scheduler->slowness = SB_MIN(scheduler->slowness + SLOWNESS_STEP, SLOWNESS_MAX);
-    else if (scheduler->slowness > 0)
-        scheduler->slowness--;
+    }
+
+    enter_export(worker, connection, weight);
+    uint32_t error =
+        sb_command_run(&piece->command, connection->handshake.terms.export, piece->message.data,
+                       SB_PIECE_BYTES, &piece->message.data_length);
+    leave_export(worker, weight);
+
+    connection->output.weight += weight;
+    connection->flush_delay += weight;
+    sb_piece_finish(piece, error);
+}
+
+/* Called by the export, without the lock. */
+static void flushed(struct sb_flush *flush, int result)
+{
+    struct sb_request *request = SB_CONTAINER_OF(flush, struct sb_request, flush);
+    struct sb_connection *connection = request->connection;
+    struct sb_server *server = connection->server;
+    SB_LOCKED(&server->lock);
+
+    for (; request; request = request->next) {
+        request->error = sb_wire_error(result);
+        sb_request_answer(request);
+    }
+    sb_connection_update(connection);
+    sb_wake_worker(server);
+}
+
+static void flush_turn(struct sb_connection *connection, struct sb_worker *worker)
+{
+    const struct sb_export *export = connection->handshake.terms.export;
+    struct sb_flush *flush = &connection->unflushed->flush;
+    connection->unflushed = NULL;
+    flush->done = flushed;
+
+    enter_export(worker, connection, 0);
+    export->ops->flush(export, flush);
+    leave_export(worker, 0);
 }
 
 static void take_turn(struct sb_worker *worker, struct sb_connection *connection)
@@ -130,27 +110,27 @@ static void take_turn(struct sb_worker *worker, struct sb_connection *connection
     TAILQ_REMOVE(&worker->server->scheduler.schedule, connection, schedule_link);
     connection->scheduled = false;
     connection->turns++;
-    enum turn turn = next_turn(connection);
+    enum sb_turn turn = sb_next_turn(connection);
     switch (turn) {
-    case SEND:
+    case SB_TURN_SEND:
         sb_send_turn(connection);
         break;
-    case FLUSH:
-        sb_flush_turn(connection, worker);
+    case SB_TURN_FLUSH:
+        flush_turn(connection, worker);
         break;
-    case RUN:
-        sb_run_turn(connection, worker);
+    case SB_TURN_RUN:
+        run_turn(connection, worker);
         break;
-    case RECEIVE:
+    case SB_TURN_RECEIVE:
         sb_receive_turn(connection);
         break;
-    case NO_TURN:
+    case SB_NO_TURN:
         break;
     }
     connection->turns--;
     sb_connection_update(connection);
 
-    if (turn == RECEIVE && connection->busy_poll.since != 0) {
+    if (turn == SB_TURN_RECEIVE && connection->busy_poll.since != 0) {
         /* The client may be waiting for this very processor. */
         pthread_mutex_unlock(&worker->server->lock);
         sched_yield();
