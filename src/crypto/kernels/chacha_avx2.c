@@ -67,17 +67,24 @@ enum {
 #define IN_REGISTER(value) __asm__ volatile("" : "+x"(value))
 #define IN_MEMORY(value) __asm__ volatile("" : "+m"(value))
 
-/* The first `quarters` quarter rounds of a round. `slant` is as for one_round(). */
+/*
+ * The first `quarters` quarter rounds of a round. `slant` is as for one_round(). Clang
+ * unrolls too early for `quarters` to be the loops' bound.
+ */
 SB_INLINE void cramped_round(vec x[SB_STATE_WORDS], vec *stored, size_t slant, size_t quarters)
 {
     SB_UNROLLED_FOR (half, 2) {
-        SB_UNROLLED_FOR (i, quarters) {
+        SB_UNROLLED_FOR (i, 4) {
+            if (i >= quarters)
+                continue;
             vec *d = &x[12 + (i + 3 * slant) % 4];
             x[i] += x[4 + (i + slant) % 4];
             *d = rotl(*d ^ x[i], half ? 8 : 16);
             IN_REGISTER(*d);
         }
-        SB_UNROLLED_FOR (i, quarters) {
+        SB_UNROLLED_FOR (i, 4) {
+            if (i >= quarters)
+                continue;
             size_t word = 8 + (i + 2 * slant) % 4;
             vec *b = &x[4 + (i + slant) % 4];
             vec *c = word == STORED_WORD ? stored : &x[word];
