@@ -20,6 +20,7 @@ from .common import (KIB, MIB, PUBLISHED, ROOT, Failure, Options, Sample, choose
                      markdown, median, progress, run, scratch)
 
 SIZE = 64 * MIB
+IDLE_TOLERATED = 0.02  # a wait for a timer is on the clock too, though no instruction runs
 PROGRAMS = ("sb-init", "sb-daemon", "sb-ctl")
 
 
@@ -38,9 +39,9 @@ STACKS = {
     "adiantum": Stack("dm-crypt Adiantum",
                       "dm_crypt --cipher=xchacha12,aes-adiantum-plain64 --key-size=256", shrink=2),
     "integrity-hmac": Stack("dm-integrity, XTS and HMAC-SHA256",
-                            f"{XTS} --integrity=hmac-sha256 --integrity-no-wipe", shrink=4),
+                            f"{XTS} --integrity=hmac-sha256", shrink=4),
     "integrity-gcm": Stack("dm-integrity, AES-GCM", "dm_crypt --cipher=aes-gcm-random "
-                           "--key-size=256 --integrity=aead --integrity-no-wipe", shrink=2),
+                           "--key-size=256 --integrity=aead", shrink=2),
     **{f"{cipher}-{front}": Stack(f"StrongBox {cipher}, {front}", f"strongbox {device} {cipher}")
        for front, device in (("ublk", "/dev/ublkb0"), ("nbd", "/dev/nbd0"))
        for cipher in ("chacha20", "chacha12", "aes-256-gcm")},
@@ -76,7 +77,7 @@ def section(name: str, arguments: str) -> str:
 
 def device_jobs(stack: Stack, jobs: Sequence[str], size: int) -> Iterator[str]:
     yield section("global", "filename=${DEVICE} ioengine=libaio direct=1 stonewall end_fsync=1 "
-                  f"size={size // stack.shrink} disk_util=0")
+                  f"size={size // stack.shrink} disk_util=0 exec_prerun=/idle exec_postrun=/idle")
     yield section("-fill", "rw=write bs=128k iodepth=8")
     for name in jobs:
         job = JOBS[name]
@@ -112,6 +113,11 @@ def read_results(path: Path) -> Iterator[Sample]:
         if operation:
             yield {**sample, "operation": operation}
             continue
+        before, after = (int(path.with_suffix(f".{name}.{hook}.txt").read_text().split()[2])
+                         for hook in ("prerun", "postrun"))
+        sample["idle"] = round((after - before) / count, 3)
+        if sample["idle"] > IDLE_TOLERATED:
+            progress(f"{path.stem}, {name}: {sample['idle']:.0%} of the count is time spent idle")
         yield sample
 
 

@@ -1,6 +1,7 @@
 #!/bin/bash
 # The guest's half of `tools/bench counted`. It runs $SHARE/plan, whose lines call measure().
 set -Eeuo pipefail
+shopt -s nullglob
 trap 'echo "the guest failed at: $BASH_COMMAND" >&2' ERR
 
 size=$1
@@ -11,9 +12,24 @@ printf 'a passphrase for benchmarks' >key
 uname -r >"$SHARE/kernel"
 
 # The clock leaps while the guest waits for the host, so nothing may be left to load during a job.
-# (The root is cached for good, and no job drops that cache.)
-ldd bin/* "$(command -v fio)" | grep -o '/[^ ]*\.so[^ ]*' | sort -u |
-	xargs cat "$(command -v fio)" >/dev/null
+# fio and its hooks get a root in memory; the daemon's libraries need only be cached.
+libraries() { ldd "$@" | grep -o '/[^ ]*\.so[^ ]*' | sort -u; }
+libraries bin/sb-daemon | xargs cat >/dev/null
+mkdir -p root/{bin,dev,mnt,proc,sys,tmp}
+libraries "$(command -v fio)" | xargs cp --parents -t root
+cp "$(command -v fio)" "$(command -v busybox)" root/bin
+ln -s busybox root/bin/sh
+for directory in dev proc sys; do mount --bind "/$directory" "root/$directory"; done
+printf '#!/bin/sh\nexec /bin/busybox grep -m1 idle_sleeptime /proc/timer_list\n' >root/idle
+chmod +x root/idle
+
+# run_fio NAME: runs $SHARE/NAME.fio, and hands back its report and what its hooks wrote.
+run_fio() {
+	local file
+	cp "$SHARE/$1.fio" root/jobs
+	DEVICE=$device chroot root /bin/fio --output-format=json --output=json jobs
+	for file in root/json root/[!-]*run.txt; do mv "$file" "$SHARE/$1.${file#root/}"; done
+}
 
 # Each stack sets `device`, and `close` to the command that takes it down.
 strongbox() {
@@ -31,6 +47,8 @@ dm_crypt() {
 	modprobe -a loop dm-crypt dm-integrity
 	# Loaded on demand, these would time out. Those that the processor cannot run refuse to load.
 	for module in "${crypto_modules[@]}"; do modprobe -q "$module" || :; done
+	# A sector has no tag until it is written, and only a file system reads ahead of its writes.
+	[[ $* != *--integrity* || -e $SHARE/$name.f2fs.fio ]] || set -- "$@" --integrity-no-wipe
 	fallocate -l $((size + size / 16 + (4 << 20))) store
 	losetup -b 4096 /dev/loop0 store
 	cryptsetup luksFormat --batch-mode --type=luks2 --sector-size=4096 --pbkdf=pbkdf2 \
@@ -51,17 +69,13 @@ measure() {
 	echo "$name"
 	"${@:2}"
 	cat /proc/crypto >"$SHARE/$name.crypto"
-	if [[ -e $SHARE/$name.fio ]]; then
-		DEVICE=$device fio --output-format=json --output=result "$SHARE/$name.fio"
-		mv result "$SHARE/$name.json"
-	fi
+	[[ ! -e $SHARE/$name.fio ]] || run_fio "$name"
 	if [[ -e $SHARE/$name.f2fs.fio ]]; then
 		modprobe f2fs
 		mkfs.f2fs -q -f "$device" $((size / $(blockdev --getss "$device")))
-		mount -t f2fs -o noatime "$device" /mnt
-		fio --output-format=json --output=result "$SHARE/$name.f2fs.fio"
-		umount /mnt
-		mv result "$SHARE/$name.f2fs.json"
+		mount -t f2fs -o noatime "$device" root/mnt
+		run_fio "$name.f2fs"
+		umount root/mnt
 	fi
 	"${close[@]}" >/dev/null
 	rm -rf store counter state
