@@ -11,7 +11,7 @@
 #include "crypto/research/freestyle.h"
 
 enum {
-    MOST_BYTES = SB_BATCH * SB_BLOCK_BYTES
+    MOST_BYTES = SB_BATCH * SB_STATE_BYTES
 };
 
 struct vector {
@@ -60,7 +60,7 @@ static void parse(struct vector *vector, const json_t *line)
     get_bytes(line, "block_hashes", vector->block_hashes, sizeof(vector->block_hashes));
     get_bytes(line, "plaintext", vector->plain, MOST_BYTES);
     vector->length = get_bytes(line, "ciphertext", vector->sealed, MOST_BYTES);
-    assert_true(vector->length > 0 && vector->blocks == sb_div_up(vector->length, SB_BLOCK_BYTES));
+    assert_true(vector->length > 0 && vector->blocks == sb_div_up(vector->length, SB_STATE_BYTES));
 }
 
 static int load_vectors(void **state)
@@ -152,7 +152,7 @@ static void sealing_uses_every_stop(void **state)
         FLAKES = 16
     };
     static uint8_t flakes[FLAKES][SB_FLAKE_BYTES];
-    uint8_t key[SB_KEY_BYTES] = {0}, stream_key[SB_BLOCK_BYTES];
+    uint8_t key[SB_KEY_BYTES] = {0}, stream_key[SB_STATE_BYTES];
     uint8_t tags[FLAKES][SB_TAG_BYTES], extras[FLAKES][SB_EXTRA_BYTES];
     struct sb_engine *engine = sb_engine_new();
     sb_chacha_block(stream_key, key, 256);

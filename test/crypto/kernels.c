@@ -81,7 +81,7 @@ static void the_salsa_kernels_match(void **state)
     struct sb_engine *engine = sb_engine_new();
     for (unsigned n = 0; sb_kernels_choose(n); n++) {
         for (unsigned i = 0; i < SB_COUNT_OF(streams); i++) {
-            uint8_t key[SB_KEY_BYTES], stream_key[SB_BLOCK_BYTES], tag[SB_TAG_BYTES];
+            uint8_t key[SB_KEY_BYTES], stream_key[SB_STATE_BYTES], tag[SB_TAG_BYTES];
             uint8_t in[SB_FLAKE_BYTES], got[SB_FLAKE_BYTES], expected[SB_FLAKE_BYTES];
             fill(key, sizeof(key));
             fill(in, sizeof(in));

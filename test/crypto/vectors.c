@@ -130,7 +130,7 @@ static bool check_chacha(const struct sb_cipher *cipher, struct vector vector)
         struct sb_flake flake = {.in = ours, .out = ours};
         memcpy(flake.nonce + 4, vector.iv.data, 8);
         crypt_flake(cipher, vector.key.data, &flake);
-        assert_memory_equal(ours, stream + SB_BLOCK_BYTES, SB_FLAKE_BYTES - SB_BLOCK_BYTES);
+        assert_memory_equal(ours, stream + SB_STATE_BYTES, SB_FLAKE_BYTES - SB_STATE_BYTES);
     }
     return true;
 }
@@ -148,10 +148,10 @@ static bool check_reduced_salsa(const struct sb_cipher *cipher, struct vector ve
 #pragma GCC diagnostic ignored "-Wdeprecated-declarations"
     __typeof__(crypto_core_salsa2012) *core =
         vector.rounds == 12 ? crypto_core_salsa2012 : crypto_core_salsa208;
-    uint8_t input[16], block[SB_BLOCK_BYTES];
+    uint8_t input[16], block[SB_STATE_BYTES];
     memcpy(vector.key.data + 16, vector.key.data, 16);
     memcpy(input, vector.iv.data, 8);
-    sb_put_le64(input + 8, vector.seek / SB_BLOCK_BYTES);
+    sb_put_le64(input + 8, vector.seek / SB_STATE_BYTES);
     core(block, input, vector.key.data, (const uint8_t *)"expand 16-byte k");
     assert_memory_equal(block, vector.sealed.data, sizeof(block));
 

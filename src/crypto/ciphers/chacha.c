@@ -25,7 +25,7 @@ SB_INLINE void quarter_round(uint32_t *x, size_t a, size_t b, size_t c, size_t d
     x[c] += x[d], x[b] = SB_ROTL(x[b] ^ x[c], 7);
 }
 
-void sb_chacha_block(uint8_t block[static SB_BLOCK_BYTES], const uint8_t key[static SB_KEY_BYTES],
+void sb_chacha_block(uint8_t block[static SB_STATE_BYTES], const uint8_t key[static SB_KEY_BYTES],
                      uint32_t index)
 {
     uint32_t state[SB_STATE_WORDS];

@@ -9,5 +9,5 @@ void sb_chacha_state(uint32_t state[static SB_STATE_WORDS], const uint8_t key[st
                      uint32_t index);
 
 /* That block, with 20 rounds. */
-void sb_chacha_block(uint8_t block[static SB_BLOCK_BYTES], const uint8_t key[static SB_KEY_BYTES],
+void sb_chacha_block(uint8_t block[static SB_STATE_BYTES], const uint8_t key[static SB_KEY_BYTES],
                      uint32_t index);

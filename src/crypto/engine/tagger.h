@@ -7,7 +7,7 @@
 #include "crypto/kernels/kernels.h"
 
 struct sb_tagger {
-    uint8_t one_time_keys[SB_BATCH][SB_BLOCK_BYTES];
+    uint8_t one_time_keys[SB_BATCH][SB_STATE_BYTES];
     EVP_MAC_CTX *fallback;
 };
 

@@ -110,7 +110,7 @@ static __attribute__((nonnull)) void cramped_flake(uint8_t *out, const uint8_t *
     one_round(mixed, 0);
     initial[SB_COUNTER_WORD] += load(lane_numbers);
 
-    for (size_t at = 0; at < SB_FLAKE_BYTES; at += (size_t)LANES * SB_BLOCK_BYTES) {
+    for (size_t at = 0; at < SB_FLAKE_BYTES; at += (size_t)LANES * SB_STATE_BYTES) {
         IN_MEMORY(initial);
         IN_MEMORY(mixed);
         vec x[SB_STATE_WORDS];

@@ -104,7 +104,7 @@ SB_INLINE void emit(uint8_t *out, const uint8_t *in, vec x[SB_STATE_WORDS])
     SB_UNROLLED_FOR (part, SB_STATE_WORDS / LANES) {
         transpose(x + part * LANES);
         SB_UNROLLED_FOR (block, LANES) {
-            size_t at = block * SB_BLOCK_BYTES + part * sizeof(vec);
+            size_t at = block * SB_STATE_BYTES + part * sizeof(vec);
             vec bytes = little_endian(x[part * LANES + block]);
             if (in)
                 bytes ^= load(in + at);
@@ -133,7 +133,7 @@ SB_INLINE void blocks(enum family family, uint8_t *out, const uint8_t *in, const
         SB_UNROLLED_FOR (i, SB_STATE_WORDS)
             x[group][i] += state[i];
         x[group][counted] += load(lane_numbers) + (uint32_t)(first + group * LANES);
-        size_t at = (first + group * LANES) * SB_BLOCK_BYTES;
+        size_t at = (first + group * LANES) * SB_STATE_BYTES;
         emit(out + at, in ? in + at : NULL, x[group]);
     }
 }
@@ -143,7 +143,7 @@ SB_INLINE void blocks(enum family family, uint8_t *out, const uint8_t *in, const
 static __attribute__((nonnull)) void xor_flake(uint8_t *out, const uint8_t *in,
                                                const uint32_t *state, unsigned rounds)
 {
-    for (size_t first = 0; first < SB_FLAKE_BYTES / SB_BLOCK_BYTES; first += (size_t)GROUPS * LANES)
+    for (size_t first = 0; first < SB_FLAKE_BYTES / SB_STATE_BYTES; first += (size_t)GROUPS * LANES)
         blocks(CHACHA, out, in, state, rounds, GROUPS, SB_COUNTER_WORD, first);
 }
 #endif
@@ -151,7 +151,7 @@ static __attribute__((nonnull)) void xor_flake(uint8_t *out, const uint8_t *in,
 static __attribute__((nonnull)) void xor_salsa(uint8_t *out, const uint8_t *in,
                                                const uint32_t *state, unsigned rounds)
 {
-    for (size_t first = 0; first < SB_FLAKE_BYTES / SB_BLOCK_BYTES; first += LANES)
+    for (size_t first = 0; first < SB_FLAKE_BYTES / SB_STATE_BYTES; first += LANES)
         blocks(SALSA, out, in, state, rounds, 1, SB_SALSA_COUNTER_WORD, first);
 }
 
@@ -228,7 +228,7 @@ static unsigned walk(struct sb_walks *walks, uint8_t *out, const uint8_t *in)
         start_walks(keystream, walks, first);
         ended |= walk_lanes(walks, first, out ? keystream : NULL);
         if (out)
-            emit(out + first * SB_BLOCK_BYTES, in + first * SB_BLOCK_BYTES, keystream);
+            emit(out + first * SB_STATE_BYTES, in + first * SB_STATE_BYTES, keystream);
     }
     return ended;
 }

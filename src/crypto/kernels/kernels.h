@@ -8,7 +8,7 @@
 #include "crypto/cipher.h"
 
 enum {
-    SB_BLOCK_BYTES = 64,
+    SB_STATE_BYTES = 64,
     SB_STATE_WORDS = 16,
     SB_COUNTER_WORD = 12,
     SB_NONCE_WORD = 13,

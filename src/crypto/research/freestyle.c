@@ -207,7 +207,7 @@ static int crypt_flake(void *opaque, const struct sb_flake *flake)
         uint32_t stops[SB_BATCH];
         if (state->sealing)
             draw_stops(state, stops, SB_BATCH, freestyle->schedule);
-        size_t at = block * SB_BLOCK_BYTES;
+        size_t at = block * SB_STATE_BYTES;
         unsigned ended = sb_freestyle_blocks(
             freestyle, counter + (uint32_t)block, state->sealing ? stops : NULL,
             flake->extra + SB_INIT_BYTES + 2 * block, flake->out + at, flake->in + at);
