@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import subprocess
 from pathlib import Path
 
@@ -32,6 +33,13 @@ def test_every_server_moves_the_whole_volume(bench):
     samples = bench("main", "--size", "4M", "--jobs", "first-write")
     assert {s["server"]: s["bytes"] for s in samples} == dict.fromkeys(
         ["strongbox", "nbdkit-luks", "qemu-luks", "nbdkit-plain"], 4 * MIB)
+
+
+def test_fscrypt_moves_the_whole_file_and_is_taken_down(bench):
+    samples = bench("kernel", "--size", "4M", "--jobs", "read", "--servers", "fscrypt")
+    if re.match("bench: (only root|this kernel|losetup|mount)", str(samples)):
+        pytest.skip(samples)
+    assert [s["bytes"] for s in samples] == [4 * MIB]
 
 
 def test_the_slow_store_sees_the_reads_of_verify(bench):
