@@ -64,7 +64,7 @@ def complete(box, line):
     ("sb-ctl c", {"close", "counter", "cipher"}),
     ("sb-ctl key ", {"add", "change", "remove", "list"}),
     ("sb-ctl -d key --json counter s", {"show", "set"}),
-    ("sb-ctl close --", {"--help", "--version"}),
+    ("sb-ctl close --", {"--if-idle", "--help", "--version"}),
     ("sb-ctl key add --new-key-", {"--new-key-file"}),
     ("sb-ctl verify k", {"key"}),
     ("sb-ctl cipher set hc", {"hc128", "hc256"}),
@@ -74,7 +74,10 @@ def complete(box, line):
     ("sb-init --counter file:k", {"key"}),
     ("sb-init --size ", set()),
     ("sb-daemon -d k", {"key"}),
-    ("sb-daemon disk.sb --b", {"--bump", "--background"}),
+    ("sb-daemon disk.sb --b", {"--bump", "--background", "--batch-mode"}),
+    ("sb-daemon --sector-size ", {"512", "4096"}),
+    ("sb-init --from-format ", {"raw"}),
+    ("sb-ctl counter ", {"show", "set", "list", "free"}),
 ])
 def test_completion(box, line, offers):
     assert complete(box, line) == offers

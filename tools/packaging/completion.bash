@@ -19,6 +19,8 @@ _strongbox_value() {
 	--allow-cipher) _strongbox_offer freestyle ;;
 	--strategy) _strongbox_offer 'forward selective mirrored' ;;
 	--bump) _strongbox_offer 'write flush' ;;
+	--from-format) _strongbox_offer raw ;;
+	--sector-size) _strongbox_offer '512 4096' ;;
 	--xts-engine) _strongbox_offer 'openssl af-alg' ;;
 	--counter)
 		if [[ $cur == *:* ]]; then
@@ -35,7 +37,7 @@ _strongbox_value() {
 
 # Prints the placeholder of option $1, if it takes a value.
 _strongbox_placeholder() {
-	local pattern=$'\n  (-., |    )(--[a-z-]+) ([A-Z]+)' rest=$help
+	local pattern=$'\n  (-., |    )(--[a-z-]+) ([A-Za-z0-9]+)' rest=$help
 	while [[ $rest =~ $pattern ]]; do
 		if [[ $1 == "${BASH_REMATCH[2]}" || "$1, " == "${BASH_REMATCH[1]}" ]]; then
 			echo "${BASH_REMATCH[3]}"
