@@ -1,5 +1,5 @@
 add_library(sb_crypto STATIC
-            keys/argon2_run.c keys/blake2b.c keys/keys.c keys/memory.c keys/stretch.c
+            keys/argon2_run.c keys/keys.c keys/memory.c keys/stretch.c
             ciphers/aes.c ciphers/af_alg.c ciphers/chacha.c ciphers/salsa.c ciphers/xts.c
             research/freestyle.c research/hc.c research/rabbit.c research/sosemanuk.c
             engine/engine.c engine/measure.c engine/table.c engine/tagger.c kernels/kernels.c)

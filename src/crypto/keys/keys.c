@@ -8,13 +8,13 @@
 #include <sys/mman.h>
 
 #include "base/log.h"
-#include "crypto/keys/blake2b.h"
 
 enum {
     LABEL_BYTES = 16,
     NONCE_BYTES = crypto_aead_xchacha20poly1305_ietf_NPUBBYTES,
     SECRET_ALIGNMENT = 64,
     AEAD_STACK_BYTES = 8 << 10, /* where libsodium's vector code spills keys and keystream */
+    HASH_STACK_BYTES = 1 << 10,
 };
 
 enum sb_status sb_crypto_init(struct sb_error *error)
@@ -82,17 +82,10 @@ void sb_hash(uint8_t hash[static SB_HASH_BYTES], const void *message, size_t len
 void sb_derive(uint8_t out[static SB_KEY_BYTES], const uint8_t key[static SB_KEY_BYTES],
                const char *label, const void *fields, size_t length)
 {
-    uint8_t padded[SB_BLAKE2B_BLOCK] = {0};
+    uint8_t padded[LABEL_BYTES] = {0};
     size_t label_length = strlen(label);
     assert(label_length <= LABEL_BYTES);
     memcpy(padded, label, label_length);
-    if (length <= SB_BLAKE2B_BLOCK - LABEL_BYTES) {
-        if (length)
-            memcpy(padded + LABEL_BYTES, fields, length);
-        sb_blake2b_short(out, key, padded, LABEL_BYTES + length);
-        sb_wipe(padded, sizeof(padded));
-        return;
-    }
 
     crypto_generichash_blake2b_state state;
     crypto_generichash_blake2b_init(&state, key, SB_KEY_BYTES, SB_KEY_BYTES);
@@ -100,6 +93,7 @@ void sb_derive(uint8_t out[static SB_KEY_BYTES], const uint8_t key[static SB_KEY
     crypto_generichash_blake2b_update(&state, fields, length);
     crypto_generichash_blake2b_final(&state, out, SB_KEY_BYTES);
     sb_wipe(&state, sizeof(state));
+    sb_wipe_stack(HASH_STACK_BYTES);
 }
 
 void sb_wrap(uint8_t wrapped[static SB_WRAPPED_BYTES], const uint8_t secret[static SB_KEY_BYTES],
