@@ -44,7 +44,7 @@ def ratios(path: Path, axis: str, groups: Sequence[str],
     """Bars that grow from 1 on a logarithmic axis, so that a loss looks as large as a win."""
     step = 0.8 / len(series)
     everything = [1, *(value for values in series.values() for value in values)]
-    low, high = min(everything) / 1.6, max(everything) * 1.6
+    low, high = min(everything) / 2, max(everything) * 2
     with drawing(path, 1.1 + len(groups) * (0.15 + 0.15 * len(series))) as axes:
         axes.axvspan(low, 1, color="#d55e00", alpha=0.08, linewidth=0)
         for i, (name, values) in enumerate(series.items()):
