@@ -8,6 +8,7 @@
 #include <sodium.h>
 #include <stdio.h>
 #include <string.h>
+#include <sys/mman.h>
 #include <sys/resource.h>
 #include <sys/stat.h>
 #include <sys/wait.h>
@@ -101,6 +102,25 @@ static void stretching_leaves_no_child_and_needs_no_sigchld(void **state)
     assert_int_equal(sb_stretch(got, "a", 1, salt, &cost, &error), SB_OK);
     assert_true(signal(SIGCHLD, SIG_DFL) == SIG_IGN);
     assert_memory_equal(got, expected, sizeof(got));
+}
+
+/* A careful program keeps its key where a child would find zeros, or nothing. */
+static void a_passphrase_that_no_child_inherits_is_stretched_whole(void **state)
+{
+    (void)state;
+    const struct sb_cost cost = {8192, 1, 4};
+    const int advice[] = {MADV_WIPEONFORK, MADV_DONTFORK};
+    uint8_t got[SB_KEY_BYTES], expected[SB_KEY_BYTES];
+    assert_int_equal(sb_stretch(expected, "a", 1, salt, &cost, &error), SB_OK);
+    for (size_t i = 0; i < SB_COUNT_OF(advice); i++) {
+        char *page = mmap(NULL, 1, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+        assert_true(page != MAP_FAILED);
+        assert_int_equal(madvise(page, 1, advice[i]), 0);
+        *page = 'a';
+        assert_int_equal(sb_stretch(got, page, 1, salt, &cost, &error), SB_OK);
+        assert_memory_equal(got, expected, sizeof(got));
+        munmap(page, 1);
+    }
 }
 
 static void costs_out_of_range_are_refused(void **state)
@@ -222,6 +242,7 @@ int main(void)
         cmocka_unit_test(a_wrap_opens_only_whole_and_in_its_context),
         cmocka_unit_test(stretching_is_argon2id_and_needs_no_locked_memory),
         cmocka_unit_test(stretching_leaves_no_child_and_needs_no_sigchld),
+        cmocka_unit_test(a_passphrase_that_no_child_inherits_is_stretched_whole),
         cmocka_unit_test(costs_out_of_range_are_refused),
         cmocka_unit_test(tuning_keeps_to_the_request),
         cmocka_unit_test(short_memory_lowers_the_default_and_refuses_more),

@@ -34,6 +34,7 @@ static _Noreturn void be_child(argon2_context *context, struct outcome *outcome,
     outcome->done = prctl(PR_SET_PDEATHSIG, (long)SIGKILL, 0L, 0L, 0L) == 0 &&
                     getppid() == parent && prctl(PR_SET_DUMPABLE, 0L, 0L, 0L, 0L) == 0 &&
                     argon2id_ctx(context) == ARGON2_OK;
+    sb_wipe_stack(STACK_USED);
     _exit(0);
 }
 
@@ -67,9 +68,23 @@ static bool run_in_child(argon2_context *context)
     return done;
 }
 
+/* The caller's passphrase may be under MADV_WIPEONFORK, and the child would then stretch zeros. */
+static bool run_on_copy(argon2_context context)
+{
+    uint8_t *copy = sb_secret_new(context.pwdlen);
+    if (!copy)
+        return false;
+    if (context.pwdlen > 0)
+        memcpy(copy, context.pwd, context.pwdlen);
+    context.pwd = copy;
+    bool done = run_in_child(&context);
+    sb_secret_free(copy);
+    return done;
+}
+
 int sb_argon2_run(argon2_context *context)
 {
-    if (context->threads > 1 && run_in_child(context))
+    if (context->threads > 1 && run_on_copy(*context))
         return ARGON2_OK;
     context->threads = 1;
     int result = argon2id_ctx(context);
