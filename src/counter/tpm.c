@@ -75,8 +75,6 @@ static const char *reason_for(TSS2_RC rc)
 {
     if (rc == SB_TPM_SILENT)
         return "the TPM does not answer in time";
-    if (rc == SB_TPM_NO_THREAD)
-        return "no thread can be started";
     switch (sb_tpm_code(rc)) {
     case TPM2_RC_HANDLE:
         return "its NV index is gone, as after the TPM is cleared";
@@ -107,6 +105,10 @@ static enum sb_status explain(const struct tpm_counter *tpm, const char *action,
 {
     if (rc == TSS2_RC_SUCCESS)
         return SB_OK;
+    /* Not SB_UNREACHABLE: a rebinding would take the TPM for lost, and go on without its word. */
+    if (rc == SB_TPM_NO_THREAD)
+        return sb_fail(error, SB_NO_MEMORY, "cannot %s the counter %s: no thread can be started",
+                       action, tpm->counter.address);
     if (sb_tpm_code(rc) == TPM2_RC_NV_RATE) {
         fail(tpm, action, "the TPM keeps limiting the rate of writes", error);
         return sb_fail(error, error->status, "%s; use a longer %s", error->message, sb_term(BUMP));

@@ -10,7 +10,7 @@ import time
 import nbd
 import pytest
 
-from harness import CHEAP, PATIENCE, Volume, wait_for
+from harness import CHEAP, PATIENCE, Volume, as_user, is_sanitized, wait_for
 
 OLD, NEW = b"old" * 4096, b"new" * 4096
 
@@ -129,6 +129,20 @@ def test_a_write_outlasts_a_tpm_that_is_away_for_a_moment(anchored, tpm):
         while not disk.aio_command_completed(cookie):
             disk.poll(-1)
     assert anchored.read(len(NEW)) == NEW
+
+
+@pytest.mark.skipif(os.geteuid() != 0, reason="needs a user of its own")
+def test_a_thread_limit_does_not_pass_for_a_lost_tpm(box, anchored):
+    if is_sanitized():
+        pytest.skip("sanitizers need threads of their own")
+    old = anchored.copy("old.sb")
+    anchored.write(NEW)
+    uid = 1_000_000 + os.getpid()  # The limit counts all of a user's tasks.
+    box.become(uid)
+    refusal = old.ctl("counter", "set", "--counter", f"file:{box.dir}/new", status=3,
+                      prefix=[*as_user(uid), "prlimit", "--nproc=1"])
+    assert "no thread" in refusal.stderr
+    assert "--force" in old.refuse(status=7)
 
 
 def test_nothing_waits_for_ever_on_a_stopped_tpm(box, anchored, tpm):
