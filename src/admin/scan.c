@@ -10,7 +10,7 @@
 #include "volume/tree/page.h"
 
 enum {
-    MAX_HELPERS = 15
+    HELPERS = 23 /* each keeps a read in flight, which a slow store needs even with one processor */
 };
 
 /* What a region holds next: a leaf, or all that lies below a page that does not load. */
@@ -285,10 +285,10 @@ static void report_progress(struct check *check, const struct sb_progress *progr
 
 static void check_leaves(struct check *check, const struct sb_progress *progress)
 {
-    pthread_t helpers[MAX_HELPERS];
-    unsigned wanted = check->volume->threads ? sb_processors() - 1 : 0;
+    pthread_t helpers[HELPERS];
+    unsigned wanted = check->volume->threads ? HELPERS : 0;
     unsigned started = 0;
-    while (started < SB_MIN(wanted, MAX_HELPERS) &&
+    while (started < wanted &&
            sb_thread_start(&helpers[started], "sb-verify", run_helper, check) == 0)
         started++;
     while (check_next(check))

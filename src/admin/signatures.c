@@ -201,10 +201,10 @@ static int wiping_write(struct sb_store *store, const struct sb_io *ios, size_t 
     return rc ? rc : inner_of(store)->ops->write(inner_of(store), ios, count);
 }
 
-static int wiping_discard(struct sb_store *store, uint64_t offset, uint64_t length)
+static int wiping_discard(struct sb_store *store, const struct sb_io *ranges, size_t count)
 {
     int rc = wipe_once(wiping_of(store));
-    return rc ? rc : inner_of(store)->ops->discard(inner_of(store), offset, length);
+    return rc ? rc : inner_of(store)->ops->discard(inner_of(store), ranges, count);
 }
 
 static int wiping_read(struct sb_store *store, const struct sb_io *ios, size_t count)

@@ -126,6 +126,13 @@ static inline void sb_link_encode(uint8_t *bytes, const struct sb_link *link)
     sb_put_le32(bytes + SB_AT_HOME, link->home);
 }
 
+/* Where a copy of the page that a link names is on the store. */
+static inline uint64_t sb_link_offset(const struct sb_layout *layout, unsigned level,
+                                      uint64_t index, const struct sb_link *link, unsigned copy)
+{
+    return sb_page_offset(layout, level, index, (link->flags & SB_TWIN) != 0, copy);
+}
+
 static inline uint64_t sb_home_slot(const struct sb_layout *layout, uint64_t nugget, uint32_t home)
 {
     return home == SB_FIRST_HOME ? layout->spares + nugget : home - 1;

@@ -35,6 +35,11 @@ static int store_error(int rc)
 
 static int file_read(struct sb_store *store, const struct sb_io *ios, size_t count)
 {
+    /* The disk gets them all at once, and not each when the one before is back. */
+    for (size_t i = 1; i < count && count > 2; i++)
+        posix_fadvise(file_of(store)->fd, (off_t)ios[i].offset, (off_t)ios[i].length,
+                      POSIX_FADV_WILLNEED);
+
     int rc = 0;
     for (size_t i = 0; i < count && rc == 0; i++)
         rc = sb_pread_all(file_of(store)->fd, ios[i].buffer, ios[i].length, ios[i].offset);
@@ -69,7 +74,7 @@ static int file_drop_cache(struct sb_store *store)
     return -posix_fadvise(file_of(store)->fd, 0, 0, POSIX_FADV_DONTNEED);
 }
 
-static int file_discard(struct sb_store *store, uint64_t offset, uint64_t length)
+static int discard_range(struct sb_store *store, uint64_t offset, uint64_t length)
 {
     struct file_store *file = file_of(store);
     if (!file->writable)
@@ -81,6 +86,14 @@ static int file_discard(struct sb_store *store, uint64_t offset, uint64_t length
     if (rc == 0)
         return 0;
     return errno == ENOSYS || errno == ENOTTY ? -EOPNOTSUPP : store_error(-errno);
+}
+
+static int file_discard(struct sb_store *store, const struct sb_io *ranges, size_t count)
+{
+    int rc = 0;
+    for (size_t i = 0; i < count && rc == 0; i++)
+        rc = discard_range(store, ranges[i].offset, ranges[i].length);
+    return rc;
 }
 
 static int file_extend(struct sb_store *store, uint64_t size, bool preallocate)

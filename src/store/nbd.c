@@ -182,12 +182,13 @@ static int transfer(struct nbd_store *nbd, enum command command, const struct sb
                     size_t count)
 {
     struct batch batch = {.command = command};
+    size_t most = command == TRIM ? MAX_TRIM : nbd->max_payload;
     SB_LOCKED(&nbd->lock);
     for (const struct sb_io *io = ios; io < ios + count; io++)
-        for (size_t done = 0; done < io->length && batch.result == 0; done += nbd->max_payload)
+        for (size_t done = 0; done < io->length && batch.result == 0; done += most)
             add(nbd, &batch,
-                &(struct sb_io){(char *)io->buffer + done,
-                                SB_MIN(io->length - done, nbd->max_payload), io->offset + done});
+                &(struct sb_io){io->buffer ? (char *)io->buffer + done : NULL,
+                                SB_MIN(io->length - done, most), io->offset + done});
     return finish(nbd, &batch);
 }
 
@@ -220,18 +221,12 @@ static int store_drop_cache(struct sb_store *store)
     return 0;
 }
 
-static int store_discard(struct sb_store *store, uint64_t offset, uint64_t length)
+static int store_discard(struct sb_store *store, const struct sb_io *ranges, size_t count)
 {
     struct nbd_store *nbd = nbd_of(store);
     if (!nbd->writable || !nbd->can_trim)
         return nbd->writable ? -EOPNOTSUPP : -EROFS;
-
-    struct batch batch = {.command = TRIM};
-    SB_LOCKED(&nbd->lock);
-    for (uint64_t done = 0; done < length && batch.result == 0; done += MAX_TRIM)
-        add(nbd, &batch,
-            &(struct sb_io){NULL, (size_t)SB_MIN(length - done, MAX_TRIM), offset + done});
-    return finish(nbd, &batch);
+    return transfer(nbd, TRIM, ranges, count);
 }
 
 static int store_extend(struct sb_store *store, uint64_t size, bool preallocate)

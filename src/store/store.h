@@ -34,8 +34,8 @@ struct sb_store_ops {
     int (*barrier)(struct sb_store *store);
     /* Forgets the host's cached copy, so that the next reads show what is on the medium. */
     int (*drop_cache)(struct sb_store *store);
-    /* Gives the range's space back, leaving any content. -EOPNOTSUPP if the store cannot. */
-    int (*discard)(struct sb_store *store, uint64_t offset, uint64_t length);
+    /* Gives back the ranges' space, leaving any content; no buffers. -EOPNOTSUPP if it cannot. */
+    int (*discard)(struct sb_store *store, const struct sb_io *ranges, size_t count);
     /*
      * Makes the store at least `size` bytes long, durably after the next barrier, or fails with
      * -ENOSPC. With `preallocate`, a file gets its blocks too. No content changes.

@@ -3,7 +3,7 @@ add_library(sb_volume STATIC
   tree/page.c tree/snapshot.c tree/tree.c
   space/discard.c space/span.c space/span_io.c space/spares.c
   commit/commit.c commit/copies.c commit/recover.c commit/schedule.c
-  settle/adopt.c settle/settle.c
+  settle/adopt.c settle/move.c settle/settle.c
   io/change.c
   regions/convert.c regions/panic.c regions/strategy.c
   client/extents.c client/requests.c

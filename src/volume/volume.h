@@ -65,6 +65,8 @@ struct sb_open_options {
     bool force; /* accept a rollback; with read_only, leave the counter alone altogether */
     sb_volume_check *check; /* if set, runs before anything is written, and may refuse the open */
     bool discard;
+    bool
+        uncached; /* the clients have a cache of their own, so the host need not keep the store's */
     unsigned forward;   /* nuggets to convert after the last one that a read touched */
     size_t cache_bytes; /* for the tree; 0: the default */
     bool no_threads;    /* callers do all commits, settling and converting; no timers run */
@@ -132,6 +134,9 @@ int sb_volume_read(struct sb_volume *volume, unsigned disk, void *buffer, size_t
                    uint64_t offset);
 int sb_volume_write(struct sb_volume *volume, unsigned disk, const void *buffer, size_t length,
                     uint64_t offset);
+/* The same, but where it might be held back it gives -EAGAIN, perhaps having written a part. */
+int sb_volume_try_write(struct sb_volume *volume, unsigned disk, const void *buffer, size_t length,
+                        uint64_t offset);
 /* TRIM and WRITE_ZEROES alike: every byte of the range reads as zero afterwards. */
 int sb_volume_zero(struct sb_volume *volume, unsigned disk, uint64_t length, uint64_t offset);
 

@@ -15,6 +15,7 @@ sb_test(damage SOURCES damage_test.c LIBRARIES sb_test_trial)
 sb_test(repair SOURCES repair_test.c LIBRARIES sb_test_trial)
 sb_test(rules SOURCES rules_test.c stage.c LIBRARIES sb_test_support LABELS concurrent)
 sb_test(traps SOURCES traps_test.c stage.c LIBRARIES sb_test_support LABELS concurrent)
+sb_test(overlap SOURCES overlap_test.c stage.c LIBRARIES sb_test_support LABELS concurrent)
 sb_test(lasting SOURCES lasting_test.c stage.c LIBRARIES sb_test_support LABELS concurrent)
 
 sb_fuzzer(header SOURCES fuzz_header.c LIBRARIES sb_test_support)

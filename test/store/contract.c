@@ -94,7 +94,7 @@ void check_store_contract(const char *backing)
     assert_int_equal(store->size, CONTRACT_BYTES);
     check_locked(backing);
     write_from_many_threads(store, expected);
-    int rc = store->ops->discard(store, 0, BLOCK);
+    int rc = store->ops->discard(store, &(struct sb_io){NULL, BLOCK, 0}, 1);
     assert_true(rc == 0 || rc == -EOPNOTSUPP);
     assert_int_equal(store->ops->extend(store, BLOCK, false), 0);
     assert_int_equal(store->size, CONTRACT_BYTES);
@@ -104,7 +104,7 @@ void check_store_contract(const char *backing)
     store = must_open(backing, SB_STORE_READ);
     check_locked(backing);
     assert_int_equal(sb_store_write(store, actual, BLOCK, BLOCK), -EROFS);
-    assert_int_equal(store->ops->discard(store, BLOCK, BLOCK), -EROFS);
+    assert_int_equal(store->ops->discard(store, &(struct sb_io){NULL, BLOCK, BLOCK}, 1), -EROFS);
     assert_int_equal(store->ops->barrier(store), 0);
     assert_int_equal(store->ops->drop_cache(store), 0);
     assert_int_equal(sb_store_read(store, actual, 2 * BLOCK, CONTRACT_BYTES - BLOCK), -EIO);

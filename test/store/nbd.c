@@ -109,7 +109,8 @@ static void a_discard_may_pass_four_gibibytes(void **state)
     memset(block, 1, BLOCK);
     assert_int_equal(sb_store_write(store, block, BLOCK, 5 * SB_GIB - BLOCK), 0);
     assert_int_equal(sb_store_write(store, block, BLOCK, 5 * SB_GIB), 0);
-    assert_int_equal(store->ops->discard(store, 0, 5 * SB_GIB), 0);
+    const struct sb_io ranges[] = {{NULL, 3 * SB_GIB, 0}, {NULL, 2 * SB_GIB, 3 * SB_GIB}};
+    assert_int_equal(store->ops->discard(store, ranges, 2), 0);
     assert_int_equal(sb_store_read(store, block, BLOCK, 5 * SB_GIB - BLOCK), 0);
     assert_int_equal(block[0], 0);
     assert_int_equal(sb_store_read(store, block, BLOCK, 5 * SB_GIB), 0);
@@ -155,7 +156,7 @@ static void a_failed_barrier_stands(void **state)
     assert_int_equal(host_run("touch healed"), 0);
     assert_int_equal(store->ops->barrier(store), -EIO);
     assert_int_equal(host_run("test ! -e healed"), 0);
-    assert_int_equal(store->ops->discard(store, 0, BLOCK), -EOPNOTSUPP);
+    assert_int_equal(store->ops->discard(store, &(struct sb_io){NULL, BLOCK, 0}, 1), -EOPNOTSUPP);
     sb_store_close(store);
 }
 

@@ -279,16 +279,18 @@ static int store_drop_cache(struct sb_store *store)
     return sim_end(sim, &event, result);
 }
 
-static int store_discard(struct sb_store *store, uint64_t offset, uint64_t length)
+static int store_discard(struct sb_store *store, const struct sb_io *ranges, size_t count)
 {
     struct sim *sim = sim_of(store);
-    struct sb_io range = {NULL, (size_t)SB_MIN(length, SIZE_MAX), offset};
-    struct sim_event event = {.op = SIM_DISCARD, .ios = &range, .count = 1};
-    assert(offset % BLOCK == 0 && length % BLOCK == 0);
+    struct sim_event event = {.op = SIM_DISCARD, .ios = ranges, .count = count};
     int result = sim_begin(sim, &event).code;
-    uint64_t index = offset / BLOCK;
-    while (result == 0 && (index = image_next(&sim->disk.cache, index)) < (offset + length) / BLOCK)
-        add_pending(&sim->disk, index, NULL);
+    for (const struct sb_io *range = ranges; range < ranges + count && result == 0; range++) {
+        assert(range->offset % BLOCK == 0 && range->length % BLOCK == 0);
+        uint64_t index = range->offset / BLOCK;
+        while ((index = image_next(&sim->disk.cache, index)) <
+               (range->offset + range->length) / BLOCK)
+            add_pending(&sim->disk, index, NULL);
+    }
     return sim_end(sim, &event, result);
 }
 

@@ -129,7 +129,8 @@ static void space_runs_out_and_discard_gives_it_back(void **state)
     assert_int_equal(put(sim, far, 2), 0);
     assert_int_equal(put(sim, 0, 1), -ENOSPC);
     assert_int_equal(sim_next_block(sim, 0), far * BLOCK);
-    sim_store(sim)->ops->discard(sim_store(sim), 0, sim_store(sim)->size);
+    sim_store(sim)->ops->discard(sim_store(sim),
+                                 &(struct sb_io){NULL, (size_t)sim_store(sim)->size, 0}, 1);
     assert_int_equal(put(sim, 0, 1), 0);
 }
 

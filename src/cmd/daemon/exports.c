@@ -17,7 +17,7 @@ static int export_write(const struct sb_export *export, const void *buffer, size
 static int export_try_write(const struct sb_export *export, const void *buffer, size_t length,
                             uint64_t offset)
 {
-    return sb_volume_write(export->context, export->disk, buffer, length, offset);
+    return sb_volume_try_write(export->context, export->disk, buffer, length, offset);
 }
 
 static int export_zero(const struct sb_export *export, uint64_t length, uint64_t offset)

@@ -1,10 +1,16 @@
 /* Clients' requests: any offset and length, cut into whole flakes of one leaf, and parts of one. */
 #include <errno.h>
 
+#include "base/clock.h"
 #include "volume/io/change.h"
 #include "volume/regions/convert.h"
 #include "volume/regions/strategy.h"
+#include "volume/settle/settle.h"
 #include "volume/space/spares.h"
+
+enum {
+    MIN_SLEEP_NS = 1000000
+};
 
 /* The start of a range of bytes: whole flakes, or else part of one. */
 struct piece {
@@ -68,16 +74,30 @@ int sb_volume_read(struct sb_volume *volume, unsigned disk, void *buffer, size_t
     return for_client(rc);
 }
 
-int sb_volume_write(struct sb_volume *volume, unsigned disk, const void *buffer, size_t length,
-                    uint64_t offset)
+static void keep_pace(struct sb_volume *volume, unsigned flakes)
+{
+    uint64_t wait = sb_settle_pace_ns(volume, flakes);
+    if (wait < MIN_SLEEP_NS)
+        return;
+    sb_unlock(volume);
+    sb_sleep_ms((unsigned)(wait / MIN_SLEEP_NS));
+    sb_lock(volume);
+}
+
+static int write_range(struct sb_volume *volume, unsigned disk, const void *buffer, size_t length,
+                       uint64_t offset, bool hurried)
 {
     if (!sb_disk_has(volume, disk, length, offset))
         return -EINVAL;
     unsigned regions = sb_disk_regions(volume, disk);
 
     SB_LOCKED(&volume->lock);
+    if (hurried && (volume->spares->early || (length | offset) % SB_FLAKE_BYTES))
+        return -EAGAIN;
     uint64_t first = sb_region_first_flake(&volume->record.region[disk]) + offset / SB_FLAKE_BYTES;
     bool stream = sb_spares_note_write(volume->spares, first, length / SB_FLAKE_BYTES);
+    if (!stream)
+        keep_pace(volume, (unsigned)sb_div_up(length, SB_FLAKE_BYTES));
     int rc = sb_is_writable(volume) ? 0 : -EROFS;
     for (size_t done = 0; done < length && rc == 0;) {
         struct piece piece = first_piece_in_leaf(volume, length - done, offset + done);
@@ -88,6 +108,7 @@ int sb_volume_write(struct sb_volume *volume, unsigned disk, const void *buffer,
             .count = (unsigned)piece.flakes,
             .stream = stream,
             .by_client = true,
+            .hurried = hurried,
             .plaintext = in,
         };
         rc = piece.flakes
@@ -99,6 +120,18 @@ int sb_volume_write(struct sb_volume *volume, unsigned disk, const void *buffer,
     volume->statistics.client_written_bytes += rc ? 0 : length;
     sb_convert_touch(volume, length, offset, false);
     return for_client(rc);
+}
+
+int sb_volume_write(struct sb_volume *volume, unsigned disk, const void *buffer, size_t length,
+                    uint64_t offset)
+{
+    return write_range(volume, disk, buffer, length, offset, false);
+}
+
+int sb_volume_try_write(struct sb_volume *volume, unsigned disk, const void *buffer, size_t length,
+                        uint64_t offset)
+{
+    return write_range(volume, disk, buffer, length, offset, true);
 }
 
 int sb_volume_zero(struct sb_volume *volume, unsigned disk, uint64_t length, uint64_t offset)

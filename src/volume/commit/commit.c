@@ -169,7 +169,7 @@ static int confirm(struct sb_volume *volume, struct sb_counter_value *anchor)
 }
 
 /* Step 5. */
-static void finish(struct sb_volume *volume, const struct sb_counter_value *anchor)
+void sb_commit_finish(struct sb_volume *volume)
 {
     struct sb_commit *commit = volume->commit;
     if (volume->discard)
@@ -179,7 +179,6 @@ static void finish(struct sb_volume *volume, const struct sb_counter_value *anch
 
     sb_commit_follow(volume, &commit->record, !commit->last.place, true);
     commit->last_wants_mark = commit->bumps && commit->snapshot.count > 0;
-    commit->anchor = *anchor;
     commit->finished = commit->open - 1;
     commit->in_flight = false;
     volume->statistics.commits++;
@@ -203,8 +202,10 @@ int sb_commit_run(struct sb_volume *volume)
         rc = confirm(volume, &anchor);
     sb_lock(volume);
 
-    if (rc == 0)
-        finish(volume, &anchor);
+    if (rc == 0) {
+        commit->anchor = anchor;
+        commit->flushed = commit->open - 1;
+    }
     commit->last_duration_ns = sb_now_ns() - start;
     return rc;
 }
@@ -216,6 +217,14 @@ enum sb_status sb_commit_catch_up(struct sb_volume *volume, struct sb_error *err
     sb_anchor_name(&name, &commit->last.record, sb_master(volume));
     if (sb_equal(&name, &commit->anchor, sizeof(name)))
         return SB_OK;
+    /* A new qemu-nbd ignores flushes until it has had a write, so Rule 3's may have done nothing.
+     */
+    uint8_t *zeros = memset(sb_own_workspace(volume, SB_COMMITTER)->block, 0, SB_BLOCK_BYTES);
+    if (volume->store->fence_ms &&
+        (sb_save(volume, &(struct sb_io){zeros, SB_BLOCK_BYTES, SB_MARK_OFFSET + SB_BLOCK_BYTES},
+                 1) ||
+         sb_barrier(volume)))
+        return sb_fail(error, SB_IO, "cannot write to %s", volume->store->name);
     SB_TRY(sb_counter_bump(volume->counter, &commit->anchor, &name, error));
     commit->anchor = name;
     volume->statistics.bumps++;

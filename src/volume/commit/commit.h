@@ -63,6 +63,7 @@ enum sb_status sb_overwrite_old_records(struct sb_volume *volume, struct sb_erro
 /* Takes a workspace whose holder may change the tree, first committing if too much is dirty. */
 int sb_commit_admit(struct sb_volume *volume, struct sb_workspace **work);
 int sb_commit_make_room(struct sb_volume *volume);
+bool sb_commit_must_make_room(const struct sb_volume *volume);
 
 /* With the token, and without the lock. Writes the mark that says that this commit finished. */
 void sb_commit_mark(struct sb_volume *volume, const struct sb_record *record);

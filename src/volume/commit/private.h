@@ -8,7 +8,8 @@
 struct sb_commit {
     /* Transactions are numbered from 1 at every open. */
     uint64_t open;        /* takes changes */
-    uint64_t finished;    /* the last that is durable */
+    uint64_t flushed;     /* the last that is durable */
+    uint64_t finished;    /* and whose places are free, which waits for any discards */
     uint64_t last_client; /* the last that a flush must cover */
     uint64_t unbumped_at; /* when the oldest closed one that no bump covers first changed, or 0 */
     uint64_t open_bytes;  /* written in the open one */
@@ -31,8 +32,10 @@ struct sb_commit {
     struct sb_counter_value anchor; /* what the counter holds */
 };
 
-/* With the token. Finishes the commit in flight, or else commits the open transaction. */
+/* With the token. Makes the commit in flight durable, or else the open transaction. */
 int sb_commit_run(struct sb_volume *volume);
+/* With the token, after that has succeeded. */
+void sb_commit_finish(struct sb_volume *volume);
 
 /* When a timed bump must start, or UINT64_MAX. */
 static inline uint64_t sb_bump_deadline(const struct sb_volume *volume)

@@ -18,7 +18,7 @@ static uint64_t last_changed(const struct sb_volume *volume)
     return volume->commit->open - !volume->changed_at;
 }
 
-static bool is_tree_full(const struct sb_volume *volume)
+bool sb_commit_must_make_room(const struct sb_volume *volume)
 {
     struct sb_tree_load load = sb_tree_load(volume);
     return load.dirty >= load.limit;
@@ -41,7 +41,7 @@ bool sb_commit_is_heavy(const struct sb_volume *volume)
 /* Answers the waiters of finished transactions, and with `failure` all the others too. */
 static void answer_waiters(struct sb_volume *volume, int failure)
 {
-    uint64_t finished = volume->commit->finished;
+    uint64_t finished = volume->commit->flushed;
     struct sb_flush *ready = NULL;
     for (struct sb_flush **at = &volume->commit->waiters; *at;) {
         struct sb_flush *flush = *at;
@@ -75,6 +75,10 @@ static int commit_through(struct sb_volume *volume, uint64_t transaction)
         }
         sb_token_take(volume, SB_COMMITTER);
         int rc = sb_is_writable(volume) || volume->failure_may_pass ? sb_commit_run(volume) : -EIO;
+        if (rc == 0 && volume->discard)
+            answer_waiters(volume, 0);
+        if (rc == 0)
+            sb_commit_finish(volume);
         sb_token_return(volume, SB_COMMITTER);
         answer_waiters(volume, rc);
         if (rc)
@@ -118,7 +122,7 @@ enum sb_status sb_overwrite_old_records(struct sb_volume *volume, struct sb_erro
 int sb_commit_make_room(struct sb_volume *volume)
 {
     int rc = 0;
-    while (rc == 0 && is_tree_full(volume))
+    while (rc == 0 && sb_commit_must_make_room(volume))
         rc = sb_commit_changes(volume);
     return rc == 0 && !sb_is_writable(volume) ? -EROFS : rc;
 }
@@ -130,7 +134,7 @@ int sb_commit_admit(struct sb_volume *volume, struct sb_workspace **work)
         if (rc)
             return rc;
         *work = sb_workspace_take(volume);
-        if (!is_tree_full(volume))
+        if (!sb_commit_must_make_room(volume))
             return 0;
         sb_workspace_return(volume, *work);
     }
@@ -149,7 +153,7 @@ bool sb_volume_flush_is_quick(struct sb_volume *volume)
         FEW_PAGES = 16
     };
     SB_LOCKED(&volume->lock);
-    return !sb_token_is_taken(volume, SB_COMMITTER) &&
+    return !volume->discard && !sb_token_is_taken(volume, SB_COMMITTER) &&
            volume->commit->last_duration_ns < QUICK_NS && sb_tree_load(volume).dirty <= FEW_PAGES;
 }
 
@@ -157,13 +161,13 @@ void sb_volume_flush_async(struct sb_volume *volume, struct sb_flush *flush)
 {
     struct sb_commit *commit = volume->commit;
     sb_lock(volume);
-    bool queued = volume->in_background && commit->finished < commit->last_client;
+    bool queued = volume->in_background && commit->flushed < commit->last_client;
     int rc = 0;
     if (queued) {
         flush->transaction = commit->last_client;
         flush->next = commit->waiters;
         commit->waiters = flush;
-    } else {
+    } else if (commit->flushed < commit->last_client) {
         rc = commit_through(volume, commit->last_client);
     }
     sb_unlock(volume);

@@ -38,7 +38,7 @@ struct sb_volume {
     struct sb_layout layout;
     unsigned bump;
     bool read_only;
-    bool threads;
+    bool threads, uncached;
     uint8_t first_keycount[SB_KEYCOUNT_BYTES];
 
     _Atomic uint64_t sealings;

@@ -5,8 +5,7 @@
 #include "base/clock.h"
 
 enum {
-    MIN_CLIENT_WORKSPACES = 16, /* enough requests in flight for a remote store */
-    MAX_CLIENT_WORKSPACES = 32,
+    CLIENT_WORKSPACES = 32, /* enough requests in flight for a remote store */
     UNTHREADED_CLIENT_WORKSPACES = 2,
     OWN_WORKSPACES = SB_SETTLER + 1,
 };
@@ -32,9 +31,8 @@ static bool equip(struct sb_workspace *work, const struct sb_volume *volume, siz
 
 int sb_workspaces_new(struct sb_volume *volume, size_t span_bytes)
 {
-    unsigned clients = 2 * sb_processors();
-    clients = SB_MIN(SB_MAX(clients, MIN_CLIENT_WORKSPACES), MAX_CLIENT_WORKSPACES);
-    unsigned count = OWN_WORKSPACES + (volume->threads ? clients : UNTHREADED_CLIENT_WORKSPACES);
+    unsigned count =
+        OWN_WORKSPACES + (volume->threads ? CLIENT_WORKSPACES : UNTHREADED_CLIENT_WORKSPACES);
     struct sb_workspaces *pool = volume->workspaces =
         calloc(1, sizeof(*pool) + count * sizeof(*pool->all));
     if (!pool)

@@ -160,6 +160,8 @@ static int write_spans(struct sb_volume *volume, struct sb_workspace *work,
 static int attempt(struct sb_volume *volume, struct sb_change *change, enum sb_parking parking)
 {
     struct sb_workspace *work;
+    if (change->hurried && sb_commit_must_make_room(volume))
+        return -EAGAIN;
     int rc = sb_commit_admit(volume, &work);
     if (rc)
         return rc;
@@ -195,8 +197,8 @@ int sb_change_apply(struct sb_volume *volume, struct sb_change *change)
                                      : SB_PARK_STREAM);
         if (rc != -EAGAIN && rc != -ENXIO)
             break;
-        if (stuck)
-            return stuck;
+        if (stuck || change->hurried)
+            return stuck ? stuck : -EAGAIN;
         stuck = rc == -EAGAIN ? sb_settle_make_room(volume) : sb_settle_find_parked(volume);
     }
 

@@ -28,6 +28,7 @@ struct sb_change {
     unsigned count;
     bool stream;
     bool by_client; /* the next flush must cover it */
+    bool hurried;   /* fail with -EAGAIN, and do not wait for a commit or for settling */
     /*
      * If set, runs once the spans are open, perhaps more than once. It may unchoose flakes, and
      * set `plaintext`.

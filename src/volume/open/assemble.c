@@ -27,12 +27,12 @@ enum sb_status sb_volume_new(struct sb_volume **volume, struct sb_store *store,
     made->layout = sb_layout_of(keyring->header.entry_bytes, keyring->header.spares);
     made->read_only = options->read_only;
     made->threads = !options->no_threads;
+    made->uncached = options->uncached;
     made->discard = options->discard;
     sb_watch_store(made);
 
     /* The lock is held for moments, so spinning a little is cheaper than sleeping. */
     made->lock = (pthread_mutex_t)PTHREAD_ADAPTIVE_MUTEX_INITIALIZER_NP;
-    sb_cond_init(&made->claims.dropped);
     for (unsigned task = 0; task < SB_TASKS; task++)
         sb_cond_init(&made->wakeups[task]);
 
@@ -61,9 +61,8 @@ void sb_volume_free(struct sb_volume *volume)
         return;
     sb_background_stop(volume);
     free(volume->converter);
-    free(volume->settler);
+    sb_settle_free(volume);
     sb_commit_free(volume);
-    free(volume->spares);
     sb_tree_free(volume);
     sb_workspaces_free(volume);
     sb_counter_close(volume->counter);

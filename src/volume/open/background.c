@@ -22,7 +22,18 @@ struct sb_background {
     unsigned started;
     uint64_t next_check;
     unsigned logged_copies;
+    uint64_t traffic; /* when the host's cache was last dropped */
 };
+
+/* Without the lock. Recent blocks stay for a while, since settling will read some of them. */
+static void limit_host_cache(struct sb_volume *volume)
+{
+    uint64_t traffic = volume->store_read_bytes + volume->store_written_bytes;
+    if (volume->uncached && traffic - volume->background->traffic >= SB_MAX_SPARES * SB_MIB) {
+        volume->background->traffic = traffic;
+        volume->store->ops->drop_cache(volume->store);
+    }
+}
 
 static uint64_t commit_or_check(struct sb_volume *volume)
 {
@@ -33,6 +44,7 @@ static uint64_t commit_or_check(struct sb_volume *volume)
     }
     sb_unlock(volume);
     sb_volume_check_copies(volume, &background->logged_copies);
+    limit_host_cache(volume);
     sb_lock(volume);
     background->next_check = sb_now_ms() + CHECK_COPIES_MS;
     return 0;

@@ -9,17 +9,16 @@
 
 enum {
     QUEUE = 2048,
-    LULL_MS = 20,        /* without I/O, after which touched nuggets are converted */
-    MAX_DELAY_MS = 2000, /* after which they are anyway */
+    LULL_MS = 20,     /* without I/O, after which touched nuggets are converted */
+    CLIENT_SHARE = 4, /* until then, one byte is for each this many that clients move */
 };
 
 struct sb_converter {
     unsigned forward;
     bool mixed; /* some flake may be under another cipher */
     uint64_t last_touch;
-    struct {
-        uint64_t nugget, time;
-    } queue[QUEUE];
+    uint64_t credit;       /* bytes that may be converted with no lull */
+    uint64_t queue[QUEUE]; /* of nuggets */
     unsigned head, queued;
     uint64_t seen[QUEUE]; /* 1 + a nugget that is queued or done, at its remainder */
 
@@ -107,6 +106,8 @@ static int convert_leaf(struct sb_volume *volume, uint64_t *flake, uint64_t end)
     struct recipher recipher = {.change = {1, *flake, count, true, .prepare = prepare_recipher}};
     int rc = sb_change_apply(volume, &recipher.change);
     *flake += count;
+    volume->converter->credit -=
+        SB_MIN(volume->converter->credit, (uint64_t)count * SB_FLAKE_BYTES);
     volume->statistics.converted_flakes += rc ? 0 : recipher.flakes;
     volume->converter->mixed = flakes_to_convert(the_region(volume)) > 0;
     return rc == -EBADMSG ? 0 : rc; /* A damaged leaf is logged, and is for repair. */
@@ -115,7 +116,7 @@ static int convert_leaf(struct sb_volume *volume, uint64_t *flake, uint64_t end)
 static void convert_oldest(struct sb_volume *volume)
 {
     struct sb_converter *converter = volume->converter;
-    uint64_t nugget = converter->queue[converter->head].nugget;
+    uint64_t nugget = converter->queue[converter->head];
     converter->head = (converter->head + 1) % QUEUE;
     converter->queued--;
 
@@ -143,20 +144,28 @@ void sb_convert_touch(struct sb_volume *volume, uint64_t length, uint64_t offset
     uint64_t end = sb_div_up(offset + length, SB_NUGGET_BYTES) + (is_read ? converter->forward : 0);
     end = SB_MIN(end, volume->record.nuggets);
     converter->last_touch = sb_now_ms();
+    converter->credit = SB_MIN(converter->credit + length / CLIENT_SHARE, 4 * SB_NUGGET_BYTES);
     for (uint64_t nugget = offset / SB_NUGGET_BYTES; nugget < end; nugget++) {
-        if (converter->seen[nugget % QUEUE] == nugget + 1)
+        /* A nugget that finds the queue full waits for its next touch. */
+        if (converter->seen[nugget % QUEUE] == nugget + 1 || converter->queued == QUEUE)
             continue;
-        while (converter->queued == QUEUE)
-            convert_oldest(volume);
         converter->seen[nugget % QUEUE] = nugget + 1;
-        unsigned tail = (converter->head + converter->queued++) % QUEUE;
-        converter->queue[tail].nugget = nugget;
-        converter->queue[tail].time = converter->last_touch;
-        if (converter->queued == 1)
+        converter->queue[(converter->head + converter->queued++) % QUEUE] = nugget;
+        if (!volume->in_background)
+            sb_convert_drain(volume, UINT64_MAX);
+        else if (converter->queued == 1)
             sb_wake(volume, SB_CONVERTER);
     }
-    if (!volume->in_background)
-        sb_convert_drain(volume, UINT64_MAX);
+}
+
+/* Clients come first. When converting may go on: now, which is 0, or a time. */
+static uint64_t next_turn(const struct sb_volume *volume)
+{
+    const struct sb_converter *converter = volume->converter;
+    uint64_t lull = converter->last_touch + LULL_MS;
+    return !volume->in_background || converter->credit >= SB_NUGGET_BYTES || lull <= sb_now_ms()
+               ? 0
+               : lull;
 }
 
 static bool sweep_is_done(const struct sb_volume *volume)
@@ -186,7 +195,15 @@ static void set_converting(struct sb_volume *volume, bool converting)
 uint64_t sb_convert_step(struct sb_volume *volume)
 {
     struct sb_converter *converter = volume->converter;
-    if (volume->record.converting && converter->sweepers == 0 && !converter->sweep_is_stuck) {
+    bool sweeping =
+        volume->record.converting && converter->sweepers == 0 && !converter->sweep_is_stuck;
+    if (!sweeping && converter->queued == 0)
+        return UINT64_MAX;
+    uint64_t turn = next_turn(volume);
+    if (turn)
+        return turn;
+
+    if (sweeping) {
         int rc = 0;
         if (sweep_is_done(volume))
             set_converting(volume, false);
@@ -200,12 +217,6 @@ uint64_t sb_convert_step(struct sb_volume *volume)
         return 0;
     }
 
-    if (converter->queued == 0)
-        return UINT64_MAX;
-    uint64_t due = SB_MIN(converter->last_touch + LULL_MS,
-                          converter->queue[converter->head].time + MAX_DELAY_MS);
-    if (due > sb_now_ms())
-        return due;
     convert_oldest(volume);
     return 0;
 }

@@ -1,7 +1,7 @@
 /*
  * The forward strategy: bringing nuggets under the active cipher. A write always uses that cipher.
- * The rest of a touched nugget follows a moment later, in the background, so that a request does
- * not wait for it and a stream does not re-cipher what it is about to overwrite.
+ * The rest of a touched nugget follows in the background, when clients pause or at a fraction of
+ * their rate. So no request waits for it, and a stream does not re-cipher what it will overwrite.
  *
  * Everything here is called under the lock with no claim and no workspace, and may wait.
  */

@@ -94,6 +94,8 @@ void sb_adopt(struct sb_volume *volume, struct sb_workspace *work, unsigned spar
     unsigned in_spare = sb_spares_in_order(volume->spares, spare, &holder);
     if (nugget.leaves == leaves && holder == nugget.number &&
         in_spare > flakes_at_home(layout, &nugget)) {
+        for (unsigned i = 0; i < leaves; i++)
+            sb_tree_preserve(volume, nugget.leaf[i]);
         exchange_places(volume, &nugget, spare);
         exchange_slots(volume, &nugget, spare);
         volume->statistics.adoptions++;

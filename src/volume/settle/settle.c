@@ -2,13 +2,23 @@
 
 #include <errno.h>
 
+#include "base/clock.h"
 #include "volume/commit/commit.h"
 #include "volume/settle/adopt.h"
-#include "volume/space/span.h"
+#include "volume/settle/move.h"
 #include "volume/space/spares.h"
+#include "volume/tree/tree.h"
+
+enum {
+    SLOW_FLAKE_NS = 50000, /* a move that takes longer than this is waiting for the store */
+    MAX_PRESSURE = 8,
+};
 
 struct sb_settler {
-    uint64_t unread_leaf; /* where the search for parked flakes goes on */
+    uint8_t *buffer;        /* for a spare */
+    uint64_t flake_ns;      /* what moving one has taken lately */
+    uint64_t next_write_ns; /* when a writer may next start, while they are being slowed */
+    uint64_t unread_leaf;   /* where the search for parked flakes goes on */
     bool wanted;
 };
 
@@ -16,7 +26,40 @@ int sb_settle_new(struct sb_volume *volume)
 {
     volume->settler = calloc(1, sizeof(*volume->settler));
     volume->spares = sb_spares_new(volume->layout.spares);
-    return volume->settler && volume->spares ? 0 : -ENOMEM;
+    if (volume->settler)
+        volume->settler->buffer = aligned_alloc(SB_BLOCK_BYTES, SB_NUGGET_BYTES);
+    return volume->settler && volume->settler->buffer && volume->spares ? 0 : -ENOMEM;
+}
+
+void sb_settle_free(struct sb_volume *volume)
+{
+    if (volume->settler)
+        free(volume->settler->buffer);
+    free(volume->settler);
+    free(volume->spares);
+}
+
+/*
+ * Each flake that is parked must be moved. So from half the spares occupied, writes are spaced by
+ * a multiple of what a move takes: 1 at five eighths, and ever more towards three quarters. Writers
+ * then find the rate that settling can keep up, and never run into a wall.
+ */
+uint64_t sb_settle_pace_ns(struct sb_volume *volume, unsigned flakes)
+{
+    struct sb_settler *settler = volume->settler;
+    if (!volume->spares->early)
+        return 0;
+    uint64_t count = volume->spares->count;
+    uint64_t quarters = UINT64_C(4) * sb_spares_census(volume->spares).occupied;
+    if (quarters <= 2 * count)
+        return 0;
+    uint64_t gap = settler->flake_ns * MAX_PRESSURE;
+    if (quarters < 3 * count)
+        gap = SB_MIN(gap, settler->flake_ns * (quarters - 2 * count) / (3 * count - quarters));
+    uint64_t now = sb_now_ns();
+    uint64_t start = SB_MAX(settler->next_write_ns, now);
+    settler->next_write_ns = start + gap * flakes;
+    return start - now;
 }
 
 void sb_settle_note_change(struct sb_volume *volume)
@@ -37,8 +80,7 @@ struct round {
     struct sb_workspace *work;
     bool optional; /* no writer waits for it, so closing the volume ends it */
     bool progress;
-    bool blocked; /* a flake stayed, because a commit still refers to its home place */
-    int error;    /* why a flake stayed otherwise */
+    struct sb_moved moved;
 };
 
 static struct round start_round(struct sb_volume *volume)
@@ -71,12 +113,21 @@ int sb_settle_find_parked(struct sb_volume *volume)
     uint64_t end = sb_level_pages(&volume->layout, volume->record.nuggets, 0);
     int rc = 0;
     while (!volume->spares->known && rc == 0) {
-        rc = sb_tree_seek(volume, round.work, SB_PARKED_BELOW, &settler->unread_leaf, end);
-        if (rc == 0 && settler->unread_leaf == end)
+        uint64_t leaves[SB_MAX_BATCH];
+        size_t count = 0;
+        for (uint64_t leaf = settler->unread_leaf; count < sb_tree_load(volume).batch; leaf++) {
+            rc = sb_tree_seek(volume, round.work, SB_PARKED_BELOW, &leaf, end);
+            if (rc || leaf == end)
+                break;
+            leaves[count++] = leaf;
+        }
+        if (rc == 0 && count == 0)
             sb_spares_set_known(volume->spares, true);
-        else if (rc == 0)
-            rc = find_parked_in(&round, settler->unread_leaf);
-        settler->unread_leaf += rc == 0;
+        sb_tree_prefetch(volume, round.work, 0, leaves, count);
+        for (size_t i = 0; i < count && rc == 0; i++) {
+            rc = find_parked_in(&round, leaves[i]);
+            settler->unread_leaf = leaves[i] + (rc == 0);
+        }
     }
     sb_token_return(volume, SB_SETTLER);
 
@@ -97,104 +148,23 @@ int sb_settle_find_parked_anew(struct sb_volume *volume)
     return sb_settle_find_parked(volume);
 }
 
-/* Chooses the span's flakes that are in this spare and can leave it. */
-static bool choose_movable(struct round *round, struct sb_span *span, unsigned spare,
-                           bool destroyed)
-{
-    bool any = false;
-    for (unsigned i = 0; i < span->count; i++) {
-        struct sb_span_flake *flake = &span->flakes[i];
-        bool here = flake->entry.state == SB_PARKED && sb_place_spare(flake->entry.place) == spare;
-        flake->chosen = here && (destroyed || sb_span_home_is_free(span, i));
-        round->blocked |= here && !flake->chosen;
-        any |= flake->chosen;
-    }
-    return any;
-}
-
-/*
- * A move authenticates what it copies. Recovery checks moved flakes, and would take a damaged one
- * for the sign of an unfinished commit.
- */
-static int copy_home(struct round *round, struct sb_span *span)
-{
-    struct sb_volume *volume = round->volume;
-    sb_unlock(volume);
-    int rc = sb_span_fetch(volume, round->work, span, round->work->buffer, false);
-    if (rc)
-        sb_span_report(volume, span);
-    sb_lock(volume);
-
-    for (unsigned i = 0; i < span->count; i++) {
-        struct sb_span_flake *flake = &span->flakes[i];
-        if (!flake->chosen)
-            continue;
-        if (flake->error == -EBADMSG) {
-            sb_span_give_up(span, i);
-        } else if (flake->error) {
-            round->error = flake->error; /* It stays parked: the next read may work. */
-            flake->chosen = false;
-        } else {
-            sb_span_send_home(volume, span, i);
-        }
-    }
-
-    sb_unlock(volume);
-    rc = sb_span_write(volume, round->work, span);
-    sb_lock(volume);
-    return rc;
-}
-
-static int settle_span(struct round *round, unsigned spare, uint64_t first, unsigned count)
-{
-    struct sb_volume *volume = round->volume;
-    struct sb_span *span = round->work->spans;
-    int rc = sb_span_open(volume, round->work, span, first, count, true);
-    if (rc)
-        return rc;
-
-    bool destroyed = volume->record.region[span->region].destroyed;
-    if (choose_movable(round, span, spare, destroyed) && !destroyed)
-        rc = copy_home(round, span);
-    for (unsigned i = 0; i < count && rc == 0; i++) {
-        if (destroyed)
-            sb_span_set_state(span, i, SB_CLEAN);
-        volume->statistics.settled_flakes += span->flakes[i].chosen;
-        round->progress |= span->flakes[i].chosen;
-    }
-    if (rc == 0)
-        sb_span_install(volume, span);
-    sb_span_close(volume, span);
-    return rc;
-}
-
-/* Moves a spare's flakes, taking together those in a row that share a leaf. */
 static int empty_spare(struct round *round, unsigned spare)
 {
     struct sb_volume *volume = round->volume;
-    const struct sb_bits *taken = &volume->spares->spare[spare].taken;
-    const uint64_t *holders = volume->spares->holders[spare];
-    uint64_t leaf_mask = ~(uint64_t)(volume->layout.leaf_flakes - 1);
+    struct sb_settler *settler = volume->settler;
+    uint64_t start = sb_now_ns();
+    round->moved.flakes = 0;
+    int rc = sb_move_home(volume, spare, settler->buffer, &round->moved);
+    round->progress |= round->moved.flakes > 0;
 
-    for (unsigned i = 0; i < SB_NUGGET_FLAKES;) {
-        int rc = sb_commit_make_room(volume);
-        if (rc)
-            return rc;
-        uint64_t low = UINT64_MAX;
-        uint64_t high = 0;
-        for (; i < SB_NUGGET_FLAKES; i++) {
-            if (!sb_bit(taken, i))
-                continue;
-            if (low <= high && (holders[i] & leaf_mask) != (low & leaf_mask))
-                break;
-            low = SB_MIN(low, holders[i]);
-            high = SB_MAX(high, holders[i]);
-        }
-        rc = low <= high ? settle_span(round, spare, low, (unsigned)(high - low) + 1) : 0;
-        round->error = rc ? rc : round->error;
-        sb_settle_note_change(volume);
+    /* Fewer flakes would not show what the store does with many at once. */
+    if (volume->in_background && round->moved.flakes >= SB_NUGGET_FLAKES / 4) {
+        settler->flake_ns =
+            (3 * settler->flake_ns + (sb_now_ns() - start) / round->moved.flakes) / 4;
+        sb_spares_set_early(volume->spares, settler->flake_ns > SLOW_FLAKE_NS);
     }
-    return 0;
+    sb_settle_note_change(volume);
+    return rc;
 }
 
 static int settle_spare(struct round *round, unsigned spare)
@@ -205,9 +175,9 @@ static int settle_spare(struct round *round, unsigned spare)
         return rc;
     sb_adopt(volume, round->work, spare);
 
-    round->blocked = false;
+    round->moved.blocked = false;
     rc = empty_spare(round, spare);
-    if (rc == 0 && round->blocked) {
+    if (rc == 0 && round->moved.blocked) {
         rc = sb_commit_changes(volume);
         if (rc == 0)
             rc = empty_spare(round, spare);
@@ -251,7 +221,7 @@ uint64_t sb_settle_step(struct sb_volume *volume)
 static bool has_empty_spares(const struct sb_volume *volume)
 {
     struct sb_census census = sb_spares_census(volume->spares);
-    return census.free > 0 || census.draining >= volume->spares->count / 4;
+    return census.free > 0 || sb_spares_want_commit(volume->spares);
 }
 
 int sb_settle_make_room(struct sb_volume *volume)
@@ -265,8 +235,8 @@ int sb_settle_make_room(struct sb_volume *volume)
         sb_token_return(volume, SB_SETTLER);
         if (rc)
             return rc;
-        if (round.error && !round.progress && !sb_spares_any_held(volume->spares))
-            return round.error == -ENOSPC ? -ENOSPC : -EIO;
+        if (round.moved.error && !round.progress && !sb_spares_any_held(volume->spares))
+            return round.moved.error == -ENOSPC ? -ENOSPC : -EIO;
     }
 
     return sb_commit_soonest(volume); /* The commit in flight may free enough. */
@@ -276,7 +246,7 @@ void sb_settle_full_loan(struct sb_volume *volume, uint64_t nugget)
 {
     int loan = sb_spares_loan(volume->spares, nugget, false);
     struct sb_workspace *work;
-    if (loan == SB_NO_SPARE ||
+    if (loan == SB_NO_SPARE || sb_commit_must_make_room(volume) ||
         sb_bits_count(&volume->spares->spare[loan].taken) < SB_NUGGET_FLAKES ||
         sb_commit_admit(volume, &work) != 0)
         return;

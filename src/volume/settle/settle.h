@@ -7,6 +7,10 @@
 #include "volume/volume.h"
 
 int sb_settle_new(struct sb_volume *volume);
+void sb_settle_free(struct sb_volume *volume);
+
+/* How long a writer of scattered flakes should wait first, so that settling keeps up. */
+uint64_t sb_settle_pace_ns(struct sb_volume *volume, unsigned flakes);
 
 /* Wakes the committer or the settler, if a change has made work for it. */
 void sb_settle_note_change(struct sb_volume *volume);

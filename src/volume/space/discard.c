@@ -2,23 +2,52 @@
 
 #include "volume/space/spares.h"
 
+/* Ranges to discard, which go to the store together. */
+struct list {
+    struct sb_io ranges[SB_MAX_BATCH];
+    size_t count;
+};
+
 /* A discard is advice: if the store refuses it, nothing is lost. */
-static void discard_places(struct sb_volume *volume, uint64_t slot, struct sb_bits places)
+static void send(struct sb_volume *volume, struct list *list)
 {
-    if (!sb_bits_any(&places))
+    if (list->count == 0)
         return;
-    uint64_t offset = sb_slot_offset(&volume->layout, slot);
     sb_unlock(volume);
-    for (unsigned first = 0; first < SB_NUGGET_FLAKES; first++) {
-        unsigned end = first;
-        while (end < SB_NUGGET_FLAKES && sb_bit(&places, end))
-            end++;
-        if (end > first)
-            volume->store->ops->discard(volume->store, offset + (uint64_t)first * SB_FLAKE_BYTES,
-                                        (uint64_t)(end - first) * SB_FLAKE_BYTES);
-        first = end;
-    }
+    volume->store->ops->discard(volume->store, list->ranges, list->count);
     sb_lock(volume);
+    list->count = 0;
+}
+
+static void add(struct sb_volume *volume, struct list *list, uint64_t slot, struct sb_bits places)
+{
+    uint64_t offset = sb_slot_offset(&volume->layout, slot);
+    for (unsigned i = 0; i < SB_NUGGET_FLAKES; i++, offset += SB_FLAKE_BYTES) {
+        if (!sb_bit(&places, i))
+            continue;
+        struct sb_io *last = list->count ? &list->ranges[list->count - 1] : NULL;
+        if (last && last->offset + last->length == offset && last->length < SB_GIB) {
+            last->length += SB_FLAKE_BYTES;
+            continue;
+        }
+        if (list->count == SB_COUNT_OF(list->ranges))
+            send(volume, list);
+        list->ranges[list->count++] = (struct sb_io){NULL, SB_FLAKE_BYTES, offset};
+    }
+}
+
+/* A home place that an overwrite frees will soon take its flake back, so it is not worth it. */
+static struct sb_bits trimmed_places(const struct sb_layout *layout, const struct sb_page *leaf)
+{
+    struct sb_bits places = {0};
+    uint64_t first = leaf->index * layout->leaf_flakes;
+    for (uint64_t flake = first; flake < first + layout->leaf_flakes; flake++) {
+        unsigned index = flake % SB_NUGGET_FLAKES;
+        sb_bit_put(&places, index,
+                   sb_bit(&leaf->held.flight, index) &&
+                       sb_state_of(leaf->data + sb_entry_at(layout, flake)) == SB_CLEAN);
+    }
+    return places;
 }
 
 static uint64_t home_slot(const struct sb_volume *volume, const uint8_t *link, uint64_t leaf)
@@ -29,19 +58,22 @@ static uint64_t home_slot(const struct sb_volume *volume, const uint8_t *link, u
 
 void sb_discard_freed(struct sb_volume *volume, const struct sb_snapshot *snapshot)
 {
+    struct list list = {.count = 0};
     for (size_t i = 0; i < snapshot->count; i++) {
         const struct sb_page *page = snapshot->pages[i];
-        if (page->level == 0)
-            discard_places(volume, home_slot(volume, sb_page_link(page), page->index),
-                           page->held.flight);
+        if (page->level == 0 && sb_bits_any(&page->held.flight))
+            add(volume, &list, home_slot(volume, sb_page_link(page), page->index),
+                trimmed_places(&volume->layout, page));
     }
     for (unsigned i = 0; i < volume->spares->count; i++)
-        discard_places(volume, volume->record.spare_slots[i], volume->spares->spare[i].held.flight);
+        if (sb_spares_hold_emptied(volume->spares, i))
+            add(volume, &list, volume->record.spare_slots[i], SB_ALL_BITS);
+    send(volume, &list);
 }
 
 int sb_discard_homes(struct sb_volume *volume, const struct sb_region *region)
 {
-    const struct sb_bits all = {{UINT64_MAX, UINT64_MAX, UINT64_MAX, UINT64_MAX}};
+    struct list list = {.count = 0};
     unsigned leaves = sb_nugget_leaves(&volume->layout);
     uint64_t leaf = region->first_nugget * leaves;
     uint64_t end = leaf + sb_region_nuggets(region) * leaves;
@@ -55,10 +87,11 @@ int sb_discard_homes(struct sb_volume *volume, const struct sb_region *region)
             break;
         const uint8_t *link = parent->data + sb_link_at(leaf);
         if (sb_link_decode(link).home != SB_UNKNOWN_HOME)
-            discard_places(volume, home_slot(volume, link, leaf), all);
+            add(volume, &list, home_slot(volume, link, leaf), SB_ALL_BITS);
         sb_tree_put(volume, parent);
         leaf = (leaf / leaves + 1) * leaves;
     }
     sb_workspace_return(volume, work);
+    send(volume, &list);
     return rc;
 }

@@ -3,7 +3,8 @@
 
 #include "volume/tree/snapshot.h"
 
-/* Discards the places that the commit in flight frees, once it is durable and before they are. */
+/* Discards what the commit in flight trims or empties, once it is durable and before that is free.
+ */
 void sb_discard_freed(struct sb_volume *volume, const struct sb_snapshot *snapshot);
 
 /* For a region with no flake left. Its nuggets never adopt again, so their homes stay theirs. */

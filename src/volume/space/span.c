@@ -54,6 +54,13 @@ void sb_span_decode(struct sb_span *span, const struct sb_layout *layout,
     }
 }
 
+void sb_span_view(const struct sb_volume *volume, struct sb_span *span, struct sb_page *leaf,
+                  uint64_t first, unsigned count)
+{
+    span->leaf = leaf;
+    sb_span_decode(span, &volume->layout, &volume->record, leaf->data, home_of(span), first, count);
+}
+
 int sb_span_open(struct sb_volume *volume, struct sb_workspace *work, struct sb_span *span,
                  uint64_t first, unsigned count, bool exclusive)
 {
@@ -65,8 +72,7 @@ int sb_span_open(struct sb_volume *volume, struct sb_workspace *work, struct sb_
     if (rc)
         sb_claim_drop(&volume->claims, &span->claim);
     else
-        sb_span_decode(span, &volume->layout, &volume->record, span->leaf->data, home_of(span),
-                       first, count);
+        sb_span_view(volume, span, span->leaf, first, count);
     return rc;
 }
 
@@ -176,10 +182,11 @@ static void let_go(struct sb_volume *volume, const struct sb_span *span, unsigne
                    const struct sb_entry *old)
 {
     /* A place that no commit refers to is free at once, unless a commit is to discard it. */
-    bool hold = !old->journal || volume->discard;
+    bool discard = volume->discard && span->flakes[i].entry.state == SB_CLEAN;
+    bool hold = !old->journal || discard;
     if (old->state == SB_PARKED)
         sb_spares_let_go(volume->spares, old->place, hold);
-    else if (hold)
+    if (old->state == SB_HOME ? hold : discard)
         sb_bit_put(&span->leaf->held.open, index_of(span, i), true);
 
     uint64_t *count = &volume->record.region[span->region].flakes[old->cipher];
@@ -189,6 +196,7 @@ static void let_go(struct sb_volume *volume, const struct sb_span *span, unsigne
 void sb_span_install(struct sb_volume *volume, const struct sb_span *span)
 {
     bool changed = false;
+    sb_tree_preserve(volume, span->leaf);
     for (unsigned i = 0; i < span->count; i++) {
         if (!span->flakes[i].chosen)
             continue;

@@ -34,6 +34,10 @@ int sb_span_open(struct sb_volume *volume, struct sb_workspace *work, struct sb_
                  uint64_t first, unsigned count, bool exclusive);
 void sb_span_close(struct sb_volume *volume, struct sb_span *span);
 
+/* Under the lock. The same for a caller who has claimed and pinned already, and never closes it. */
+void sb_span_view(const struct sb_volume *volume, struct sb_span *span, struct sb_page *leaf,
+                  uint64_t first, unsigned count);
+
 /* Fills in a span from a leaf of any commit, with no claim: enough for a fetch. */
 void sb_span_decode(struct sb_span *span, const struct sb_layout *layout,
                     const struct sb_record *record, const uint8_t *leaf, uint32_t home,
@@ -46,6 +50,11 @@ void sb_span_decode(struct sb_span *span, const struct sb_layout *layout,
  */
 int sb_span_fetch(struct sb_volume *volume, struct sb_workspace *work, struct sb_span *span,
                   uint8_t *buffer, bool decrypt);
+
+/* Whether all the flakes, which the caller has read, authenticate. If not, a fetch will say more.
+ */
+bool sb_span_is_authentic(struct sb_volume *volume, struct sb_workspace *work, struct sb_span *span,
+                          uint8_t *buffer);
 
 /* Without the lock. Logs the first flake that the fetch failed on. */
 void sb_span_report(struct sb_volume *volume, const struct sb_span *span);

@@ -92,10 +92,9 @@ static unsigned open_run(struct sb_volume *volume, struct sb_workspace *work, st
 }
 
 /* Says whether any flake did not authenticate. */
-static bool fetch_once(struct sb_volume *volume, struct sb_workspace *work, struct sb_span *span,
-                       uint8_t *buffer, bool decrypt)
+static bool open_flakes(struct sb_volume *volume, struct sb_workspace *work, struct sb_span *span,
+                        uint8_t *buffer, bool decrypt)
 {
-    read_flakes(volume, span, buffer);
     for (unsigned i = 0; i < span->count;)
         i += is_live(&span->flakes[i])
                  ? open_run(volume, work, span, i, buffer + (size_t)i * SB_FLAKE_BYTES, decrypt)
@@ -106,15 +105,30 @@ static bool fetch_once(struct sb_volume *volume, struct sb_workspace *work, stru
     return false;
 }
 
+bool sb_span_is_authentic(struct sb_volume *volume, struct sb_workspace *work, struct sb_span *span,
+                          uint8_t *buffer)
+{
+    open_flakes(volume, work, span, buffer, false);
+    bool authentic = true;
+    for (unsigned i = 0; i < span->count; i++) {
+        authentic &= span->flakes[i].error == 0;
+        span->flakes[i].error = 0;
+    }
+    return authentic;
+}
+
 int sb_span_fetch(struct sb_volume *volume, struct sb_workspace *work, struct sb_span *span,
                   uint8_t *buffer, bool decrypt)
 {
-    unsigned readings = 0;
-    while (fetch_once(volume, work, span, buffer, decrypt) &&
-           sb_read_again(volume->store, &readings))
+    for (unsigned readings = 0;;) {
+        read_flakes(volume, span, buffer);
+        if (!open_flakes(volume, work, span, buffer, decrypt) ||
+            !sb_read_again(volume->store, &readings))
+            break;
         for (unsigned i = 0; i < span->count; i++)
             if (span->flakes[i].chosen && span->flakes[i].error == -EBADMSG)
                 span->flakes[i].error = 0;
+    }
 
     int rc = 0;
     for (size_t i = 0; i < span->count; i++) {

@@ -57,7 +57,7 @@ static int first_free_index(const struct sb_spare *spare)
 
 static void withdraw(struct sb_spares *spares, int spare)
 {
-    spares->spare[spare].lent = false;
+    sb_bit_put(&spares->lent, (unsigned)spare, false);
     if (spares->filling == spare)
         spares->filling = SB_NO_SPARE;
     spares->stirred = true;
@@ -65,13 +65,13 @@ static void withdraw(struct sb_spares *spares, int spare)
 
 int sb_spares_loan(struct sb_spares *spares, uint64_t nugget, bool borrow)
 {
-    for (int i = 0; i < (int)spares->count; i++)
-        if (spares->spare[i].lent && spares->spare[i].borrower == nugget)
+    for (int i = 0; sb_bits_any(&spares->lent) && i < (int)spares->count; i++)
+        if (sb_bit(&spares->lent, (unsigned)i) && spares->spare[i].borrower == nugget)
             return i;
     for (int i = 0; borrow && i < (int)spares->count; i++) {
         if (is_free(&spares->spare[i])) {
             withdraw(spares, i);
-            spares->spare[i].lent = true;
+            sb_bit_put(&spares->lent, (unsigned)i, true);
             spares->spare[i].borrower = nugget;
             return i;
         }
@@ -87,7 +87,8 @@ static int roomiest(struct sb_spares *spares)
     for (int i = 0; i < (int)spares->count; i++) {
         struct sb_bits used = unavailable(&spares->spare[i]);
         unsigned room = SB_NUGGET_FLAKES - sb_bits_count(&used);
-        unsigned score = room == 0 || spares->spare[i].lent ? room : room + SB_NUGGET_FLAKES;
+        unsigned score =
+            room == 0 || sb_bit(&spares->lent, (unsigned)i) ? room : room + SB_NUGGET_FLAKES;
         if (score > best_score) {
             best = i;
             best_score = score;
@@ -110,6 +111,7 @@ void sb_spares_forget(struct sb_spares *spares)
 {
     for (unsigned i = 0; i < spares->count; i++)
         spares->spare[i] = (struct sb_spare){0};
+    spares->lent = (struct sb_bits){0};
     spares->filling = SB_NO_SPARE;
 }
 
@@ -142,9 +144,18 @@ void sb_spares_let_go(struct sb_spares *spares, unsigned place, bool hold)
     if (hold)
         sb_bit_put(&spare->held.open, sb_place_index(place), true);
     if (!sb_bits_any(&spare->taken)) {
-        spare->lent = false;
+        sb_bit_put(&spares->lent, sb_place_spare(place), false);
         spares->stirred = true;
     }
+}
+
+bool sb_spares_hold_emptied(struct sb_spares *spares, unsigned spare)
+{
+    struct sb_spare *it = &spares->spare[spare];
+    if (!sb_bits_any(&it->held.flight) || sb_bits_any(&it->held.open) || sb_bits_any(&it->taken))
+        return false;
+    it->held.flight = SB_ALL_BITS;
+    return true;
 }
 
 void sb_spares_close_transaction(struct sb_spares *spares)
@@ -192,12 +203,13 @@ bool sb_spares_any_held(const struct sb_spares *spares)
 bool sb_spares_want_commit(const struct sb_spares *spares)
 {
     struct sb_census census = sb_spares_census(spares);
-    return census.draining >= spares->count / 4 && census.draining > census.free;
+    return census.draining >= (spares->early ? 1 : spares->count / 4) &&
+           census.draining > census.free;
 }
 
 bool sb_spares_want_settling(const struct sb_spares *spares, bool under_way)
 {
-    unsigned eighths = under_way ? SETTLE_TO : SETTLE_FROM;
+    unsigned eighths = under_way || spares->early ? SETTLE_TO : SETTLE_FROM;
     return sb_spares_census(spares).occupied > spares->count * eighths / 8;
 }
 
@@ -213,6 +225,26 @@ int sb_spares_choose_victim(struct sb_spares *spares, const struct sb_bits *skip
     if (victim != SB_NO_SPARE)
         withdraw(spares, victim);
     return victim;
+}
+
+size_t sb_spares_list(const struct sb_spares *spares, unsigned spare,
+                      uint64_t flakes[static SB_NUGGET_FLAKES])
+{
+    size_t count = 0;
+    for (unsigned i = 0; i < SB_NUGGET_FLAKES; i++) {
+        uint64_t flake = spares->holders[spare][i];
+        if (!sb_bit(&spares->spare[spare].taken, i))
+            continue;
+        size_t at = 0;
+        for (size_t step = SB_NUGGET_FLAKES / 2; step > 0; step /= 2)
+            at += at + step <= count && flakes[at + step - 1] < flake ? step : 0;
+        /* A write in progress has a second place for its flake. */
+        if (at < count && flakes[at] == flake)
+            continue;
+        memmove(flakes + at + 1, flakes + at, (count++ - at) * sizeof(*flakes));
+        flakes[at] = flake;
+    }
+    return count;
 }
 
 unsigned sb_spares_in_order(const struct sb_spares *spares, unsigned spare, uint64_t *nugget)

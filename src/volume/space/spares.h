@@ -17,8 +17,7 @@ enum {
 struct sb_spare {
     struct sb_bits taken; /* by a parked flake, or by a write in progress */
     struct sb_held held;
-    bool lent;
-    uint64_t borrower; /* a nugget */
+    uint64_t borrower; /* a nugget, while it is lent */
     uint64_t last_use;
 };
 
@@ -30,8 +29,10 @@ struct sb_spares {
     unsigned count;
     int filling; /* where scattered writes go */
     uint64_t clock;
-    bool stirred; /* see sb_spares_were_stirred() */
-    bool known;   /* until every parked flake has been found, no place is known to be free */
+    bool stirred;        /* see sb_spares_were_stirred() */
+    bool known;          /* until every parked flake has been found, no place is known to be free */
+    bool early;          /* settling is slow, so it starts sooner, and its commits do */
+    struct sb_bits lent; /* a bit for each spare */
     struct sb_stream streams[SB_STREAMS];
     struct sb_spare spare[SB_MAX_SPARES];
     uint64_t holders[][SB_NUGGET_FLAKES]; /* the flake in each taken place */
@@ -64,6 +65,9 @@ void sb_spares_forget(struct sb_spares *spares);
 /* With `hold`, the place stays out of use until the open transaction has finished. */
 void sb_spares_let_go(struct sb_spares *spares, unsigned place, bool hold);
 
+/* Holds all of a spare until the commit in flight has finished, if that commit empties it. */
+bool sb_spares_hold_emptied(struct sb_spares *spares, unsigned spare);
+
 void sb_spares_close_transaction(struct sb_spares *spares);
 void sb_spares_finish_commit(struct sb_spares *spares);
 
@@ -74,6 +78,11 @@ bool sb_spares_any_held(const struct sb_spares *spares);
 static inline void sb_spares_set_known(struct sb_spares *spares, bool known)
 {
     spares->known = known;
+}
+
+static inline void sb_spares_set_early(struct sb_spares *spares, bool early)
+{
+    spares->early = early;
 }
 
 /* Whether the census may have changed since this was last asked. */
@@ -90,6 +99,10 @@ bool sb_spares_want_settling(const struct sb_spares *spares, bool under_way);
 
 /* Withdraws from use the occupied spare that was least recently written, except those in `skip`. */
 int sb_spares_choose_victim(struct sb_spares *spares, const struct sb_bits *skip);
+
+/* The flakes in a spare, in rising order and each once. */
+size_t sb_spares_list(const struct sb_spares *spares, unsigned spare,
+                      uint64_t flakes[static SB_NUGGET_FLAKES]);
 
 /* How many flakes a spare holds, if all are of one nugget and at their own index; otherwise 0. */
 unsigned sb_spares_in_order(const struct sb_spares *spares, unsigned spare, uint64_t *nugget);

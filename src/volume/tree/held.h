@@ -12,6 +12,8 @@ struct sb_bits {
     uint64_t words[SB_BITS_WORDS];
 };
 
+#define SB_ALL_BITS ((struct sb_bits){{UINT64_MAX, UINT64_MAX, UINT64_MAX, UINT64_MAX}})
+
 static inline bool sb_bit(const struct sb_bits *bits, unsigned i)
 {
     return bits->words[i / 64] >> (i % 64) & 1;

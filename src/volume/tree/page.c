@@ -52,23 +52,16 @@ static bool leaf_is_sound(const struct sb_layout *layout, const uint8_t *data)
     return true;
 }
 
-static int read_once(struct sb_volume *volume, struct sb_workspace *work, unsigned level,
-                     uint64_t index, const struct sb_link *link, unsigned copy,
-                     uint8_t data[static SB_BLOCK_BYTES])
+int sb_page_open(struct sb_volume *volume, struct sb_workspace *work, unsigned level,
+                 uint64_t index, const struct sb_link *link, uint8_t data[static SB_BLOCK_BYTES])
 {
-    unsigned twin = (link->flags & SB_TWIN) != 0;
-    uint64_t offset = sb_page_offset(&volume->layout, level, index, twin, copy);
-    int rc = sb_load(volume, &(struct sb_io){data, SB_BLOCK_BYTES, offset}, 1);
-    if (rc)
-        return rc;
-
     uint8_t key[SB_KEY_BYTES];
     uint8_t tag[SB_TAG_BYTES];
     bool bad;
     memcpy(tag, link->tag, sizeof(tag));
     derive_key(key, volume, level, index, link);
     struct sb_run run = {.key = key, .count = 1, .in = data, .out = data, .tags = &tag};
-    rc = sb_cipher_open(work->engine, sb_cipher_by_id(SB_CHACHA20), &run, &bad);
+    int rc = sb_cipher_open(work->engine, sb_cipher_by_id(SB_CHACHA20), &run, &bad);
     sb_wipe(key, sizeof(key));
     return rc == 0 && level == 0 && !leaf_is_sound(&volume->layout, data) ? -EBADMSG : rc;
 }
@@ -79,9 +72,13 @@ int sb_page_read(struct sb_volume *volume, struct sb_workspace *work, unsigned l
 {
     unsigned readings = 0;
     int rc;
-    do
-        rc = read_once(volume, work, level, index, link, copy, data);
-    while (rc == -EBADMSG && sb_read_again(volume->store, &readings));
+    do {
+        rc = sb_load(volume,
+                     &(struct sb_io){data, SB_BLOCK_BYTES,
+                                     sb_link_offset(&volume->layout, level, index, link, copy)},
+                     1);
+        rc = rc ? rc : sb_page_open(volume, work, level, index, link, data);
+    } while (rc == -EBADMSG && sb_read_again(volume->store, &readings));
     return rc;
 }
 

@@ -7,6 +7,10 @@
 int sb_page_seal(struct sb_volume *volume, struct sb_workspace *work, unsigned level,
                  uint64_t index, uint8_t data[static SB_BLOCK_BYTES], struct sb_link *link);
 
+/* Opens in place what was read. -EBADMSG if it does not authenticate. */
+int sb_page_open(struct sb_volume *volume, struct sb_workspace *work, unsigned level,
+                 uint64_t index, const struct sb_link *link, uint8_t data[static SB_BLOCK_BYTES]);
+
 /* Reads and opens one copy. -EBADMSG if it never authenticates (medium.h). */
 int sb_page_read(struct sb_volume *volume, struct sb_workspace *work, unsigned level,
                  uint64_t index, const struct sb_link *link, unsigned copy,

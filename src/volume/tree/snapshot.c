@@ -28,9 +28,8 @@ void sb_snapshot_take(struct sb_snapshot *snapshot, struct sb_volume *volume)
     snapshot->count = sb_tree_take_dirty(volume, snapshot->pages);
     for (size_t i = 0; i < snapshot->count; i++) {
         struct sb_page *page = snapshot->pages[i];
-        page->snapshot = memcpy(snapshot->bytes + i * SB_BLOCK_BYTES, page->data, SB_BLOCK_BYTES);
-        if (page->level == 0)
-            sb_clear_journal(page->data, SB_BLOCK_BYTES, volume->layout.entry_bytes);
+        page->snapshot = snapshot->bytes + i * SB_BLOCK_BYTES;
+        page->uncopied = true;
         sb_held_close(&page->held);
     }
 }
@@ -39,7 +38,11 @@ int sb_snapshot_seal(struct sb_snapshot *snapshot, struct sb_volume *volume, uin
 {
     snapshot->io_count = 0;
     for (size_t i = 0; i < snapshot->count; i++) {
-        const struct sb_page *page = snapshot->pages[i];
+        struct sb_page *page = snapshot->pages[i];
+        sb_lock(volume);
+        sb_tree_preserve(volume, page);
+        sb_unlock(volume);
+
         uint8_t *in_parent =
             (page->parent->parent ? page->parent->snapshot : roots) + sb_link_at(page->index);
         struct sb_link *link = &snapshot->links[i];
@@ -50,10 +53,9 @@ int sb_snapshot_seal(struct sb_snapshot *snapshot, struct sb_volume *volume, uin
             return rc;
         sb_link_encode(in_parent, link);
 
-        unsigned twin = (link->flags & SB_TWIN) != 0;
         for (unsigned copy = 0; copy < sb_page_copies(page->level); copy++)
             sb_io_append(snapshot->ios, &snapshot->io_count, page->snapshot,
-                         sb_page_offset(&volume->layout, page->level, page->index, twin, copy));
+                         sb_link_offset(&volume->layout, page->level, page->index, link, copy));
     }
     return 0;
 }

@@ -5,6 +5,7 @@
 #include <inttypes.h>
 
 #include "base/clock.h"
+#include "volume/core/store_io.h"
 #include "volume/tree/page.h"
 
 #define DEFAULT_CACHE_BYTES (42 * SB_MIB) /* all the tree of a 5 GiB volume */
@@ -27,6 +28,7 @@ struct sb_tree {
     size_t bucket_mask;
     struct sb_page unpinned; /* the head of a ring: its `newer` is the least recently used */
     pthread_cond_t loaded;
+    bool prefetching; /* There are frames for one batch at a time. */
 
     struct sb_page **dirty;
     struct sb_tree_load load;
@@ -51,11 +53,15 @@ static void choose_sizes(struct sb_volume *volume, size_t cache_bytes)
 
     tree->cache_limit = wanted;
     tree->load.limit = SB_MIN(SB_MAX(wanted / 4, MIN_DIRTY_LIMIT), MAX_DIRTY_LIMIT);
+    tree->load.batch = SB_MIN(tree->load.limit / 2, SB_MAX_BATCH);
+    size_t batch_paths = tree->load.batch * (tree->top + 1);
+    under_way += batch_paths;
     tree->load.capacity = (size_t)SB_MIN(tree->load.limit + under_way, whole);
     /* The open transaction, the commit in flight and the operations may all pin different pages. */
-    size_t pinned = 2 * tree->load.capacity + under_way;
+    size_t pinned = 2 * tree->load.capacity + under_way + batch_paths;
     /* A frame whose load failed stays until its waiters wake, beside the next attempt's. */
-    tree->frame_count = (size_t)SB_MIN(SB_MAX(wanted, pinned), whole + sb_workspaces_count(volume));
+    tree->frame_count = (size_t)SB_MIN(SB_MAX(wanted, pinned),
+                                       whole + sb_workspaces_count(volume) + tree->load.batch);
 }
 
 int sb_tree_new(struct sb_volume *volume, size_t cache_bytes)
@@ -222,6 +228,35 @@ static void report(struct sb_volume *volume, const struct sb_page *page, int rc,
                           : "cannot be read; check the store");
 }
 
+/* Without the lock, for a page that is `loading`. With `prefetched`, its first copy is in place. */
+static int fetch(struct sb_volume *volume, struct sb_workspace *work, struct sb_page *page,
+                 const struct sb_link *link, bool prefetched)
+{
+    int first = 0;
+    if (!prefetched || sb_page_open(volume, work, page->level, page->index, link, page->data) != 0)
+        first = sb_page_read(volume, work, page->level, page->index, link, 0, page->data);
+    int rc = first;
+    if (rc && sb_page_copies(page->level) > 1)
+        rc = sb_page_read(volume, work, page->level, page->index, link, 1, page->data);
+    if (rc == -EBADMSG)
+        rc = first; /* A copy that could not be read may be whole. */
+    if (first)
+        report(volume, page, rc ? rc : first, rc == 0);
+    sb_clear_journal(page->data, SB_BLOCK_BYTES,
+                     page->level ? SB_LINK_BYTES : volume->layout.entry_bytes);
+    return rc;
+}
+
+static void end_loading(struct sb_volume *volume, struct sb_page *page, int rc)
+{
+    volume->statistics.cache_misses++;
+    page->loading = false;
+    page->error = rc;
+    if (rc)
+        unlist(volume->tree, page);
+    pthread_cond_broadcast(&volume->tree->loaded);
+}
+
 static void load(struct sb_volume *volume, struct sb_workspace *work, struct sb_page *page)
 {
     struct sb_link link = sb_link_decode(sb_page_link(page));
@@ -232,27 +267,68 @@ static void load(struct sb_volume *volume, struct sb_workspace *work, struct sb_
         return;
     }
 
-    volume->statistics.cache_misses++;
     page->loading = true;
     sb_unlock(volume);
-    int first = sb_page_read(volume, work, page->level, page->index, &link, 0, page->data);
-    int rc = first;
-    if (rc && sb_page_copies(page->level) > 1)
-        rc = sb_page_read(volume, work, page->level, page->index, &link, 1, page->data);
-    if (rc == -EBADMSG)
-        rc = first; /* A copy that could not be read may be whole. */
-    if (first)
-        report(volume, page, rc ? rc : first, rc == 0);
-    sb_clear_journal(page->data, SB_BLOCK_BYTES,
-                     page->level ? SB_LINK_BYTES : volume->layout.entry_bytes);
+    int rc = fetch(volume, work, page, &link, false);
     sb_lock(volume);
-    page->loading = false;
-    pthread_cond_broadcast(&volume->tree->loaded);
+    end_loading(volume, page, rc);
+}
 
-    if (rc) {
-        page->error = rc;
-        unlist(volume->tree, page);
+/* A frame for a page that is on the store and not cached, below one that is ready; or NULL. */
+static struct sb_page *frame_to_prefetch(struct sb_tree *tree, unsigned level, uint64_t index)
+{
+    struct sb_page *parent =
+        level == tree->top ? &tree->root : *find(tree, level + 1, index / SB_FANOUT);
+    if (!parent || parent->loading || *find(tree, level, index) ||
+        (parent->data[sb_link_at(index) + SB_AT_FLAGS] & SB_EXISTS) != SB_WRITTEN)
+        return NULL;
+    pin(parent);
+    return new_frame(tree, parent, level, index);
+}
+
+static void prefetch_level(struct sb_volume *volume, struct sb_workspace *work, unsigned level,
+                           const uint64_t *indices, size_t count, unsigned shift)
+{
+    struct sb_page *pages[SB_MAX_BATCH];
+    struct sb_link links[SB_MAX_BATCH];
+    struct sb_io ios[SB_MAX_BATCH];
+    int results[SB_MAX_BATCH];
+    size_t wanted = 0;
+    size_t io_count = 0;
+    for (size_t i = 0; i < count; i++) {
+        struct sb_page *page = frame_to_prefetch(volume->tree, level, indices[i] >> shift);
+        if (!page)
+            continue;
+        page->loading = true;
+        links[wanted] = sb_link_decode(sb_page_link(page));
+        sb_io_append(ios, &io_count, page->data,
+                     sb_link_offset(&volume->layout, level, page->index, &links[wanted], 0));
+        pages[wanted++] = page;
     }
+    if (wanted == 0)
+        return;
+
+    sb_unlock(volume);
+    bool prefetched = sb_load(volume, ios, io_count) == 0;
+    for (size_t i = 0; i < wanted; i++)
+        results[i] = fetch(volume, work, pages[i], &links[i], prefetched);
+    sb_lock(volume);
+    for (size_t i = 0; i < wanted; i++) {
+        end_loading(volume, pages[i], results[i]);
+        sb_tree_put(volume, pages[i]);
+    }
+}
+
+void sb_tree_prefetch(struct sb_volume *volume, struct sb_workspace *work, unsigned level,
+                      const uint64_t *indices, size_t count)
+{
+    struct sb_tree *tree = volume->tree;
+    if (count < 2 || tree->prefetching)
+        return;
+    tree->prefetching = true;
+    for (unsigned at = tree->top + 1; at-- > level;)
+        prefetch_level(volume, work, at, indices, count, (at - level) * SB_FANOUT_BITS);
+    tree->prefetching = false;
 }
 
 /* NOLINTNEXTLINE(misc-no-recursion): at most SB_LEVELS deep */
@@ -289,6 +365,18 @@ int sb_tree_get(struct sb_volume *volume, struct sb_workspace *work, unsigned le
     return rc;
 }
 
+void sb_tree_preserve(const struct sb_volume *volume, struct sb_page *page)
+{
+    for (; page; page = page->parent) {
+        if (!page->uncopied)
+            continue;
+        page->uncopied = false;
+        memcpy(page->snapshot, page->data, SB_BLOCK_BYTES);
+        if (page->level == 0)
+            sb_clear_journal(page->data, SB_BLOCK_BYTES, volume->layout.entry_bytes);
+    }
+}
+
 void sb_tree_dirty(struct sb_volume *volume, struct sb_page *page)
 {
     struct sb_tree *tree = volume->tree;
@@ -315,6 +403,23 @@ size_t sb_tree_take_dirty(struct sb_volume *volume, struct sb_page **pages)
     return count;
 }
 
+/* A seek is about to need a page. Its siblings that the seek will come to are read with it. */
+static void read_ahead(struct sb_volume *volume, struct sb_workspace *work,
+                       const struct sb_page *parent, uint64_t index, uint8_t flags, uint64_t end)
+{
+    unsigned level = parent->level - 1;
+    if (*find(volume->tree, level, index))
+        return;
+    uint64_t indices[SB_FANOUT];
+    size_t count = 0;
+    do {
+        if (parent->data[sb_link_at(index) + SB_AT_FLAGS] & flags)
+            indices[count++] = index;
+    } while (++index % SB_FANOUT && sb_first_leaf(level, index) < end &&
+             count < volume->tree->load.batch);
+    sb_tree_prefetch(volume, work, level, indices, count);
+}
+
 int sb_tree_seek(struct sb_volume *volume, struct sb_workspace *work, uint8_t flags, uint64_t *leaf,
                  uint64_t end)
 {
@@ -326,6 +431,8 @@ int sb_tree_seek(struct sb_volume *volume, struct sb_workspace *work, uint8_t fl
         if (rc)
             return rc;
         bool wanted = parent->data[sb_link_at(index) + SB_AT_FLAGS] & flags;
+        if (wanted && (level > 0 || flags != SB_PARKED_BELOW)) /* Those are few, and far apart. */
+            read_ahead(volume, work, parent, index, flags, end);
         sb_tree_put(volume, parent);
 
         if (!wanted) {

@@ -9,6 +9,10 @@
 #include "volume/core/workspace.h"
 #include "volume/tree/held.h"
 
+enum {
+    SB_MAX_BATCH = 256
+};
+
 struct sb_page {
     uint8_t *data;
     struct sb_page *parent;
@@ -19,6 +23,7 @@ struct sb_page {
     int error;
     struct sb_held held; /* of a leaf: home places, by index in the nugget */
     uint8_t *snapshot;   /* its copy in the commit in flight */
+    bool uncopied;       /* that copy is yet to be made: see sb_tree_preserve() */
     struct sb_page *chain, *older, *newer;
 };
 
@@ -32,6 +37,7 @@ struct sb_tree_load {
     size_t dirty;    /* pages in the open transaction */
     size_t limit;    /* no change starts at or above this */
     size_t capacity; /* the limit, plus what the changes under way can add */
+    size_t batch;    /* how many leaves one batch may pin and change */
 };
 
 struct sb_tree_load sb_tree_load(const struct sb_volume *volume);
@@ -44,6 +50,20 @@ int sb_tree_get(struct sb_volume *volume, struct sb_workspace *work, unsigned le
                 struct sb_page **page);
 void sb_tree_put(struct sb_volume *volume, struct sb_page *page);
 
+/*
+ * Reads side by side those of up to sb_tree_load().batch pages of one level, in rising order, that
+ * are not cached; may wait. It is only advice: whoever then gets them meets any error.
+ */
+void sb_tree_prefetch(struct sb_volume *volume, struct sb_workspace *work, unsigned level,
+                      const uint64_t *indices, size_t count);
+
+/*
+ * Comes before any change to a page or to its link. A commit copies its pages one at a time, so as
+ * not to keep the lock for long; this makes the copies of the page's path that are still to be
+ * made.
+ */
+void sb_tree_preserve(const struct sb_volume *volume, struct sb_page *page);
+
 /* Adds a pinned page, and those above it, to the open transaction. */
 void sb_tree_dirty(struct sb_volume *volume, struct sb_page *page);
 
@@ -55,7 +75,8 @@ static inline uint8_t *sb_page_link(const struct sb_page *page)
 
 /*
  * Advances `*leaf` to the next leaf that has one of `flags` in every link on its path, or to
- * `end`; may wait. After an error it is a leaf below the page that could not be read.
+ * `end`; may wait. After an error it is a leaf below the page that could not be read. It reads
+ * ahead.
  */
 int sb_tree_seek(struct sb_volume *volume, struct sb_workspace *work, uint8_t flags, uint64_t *leaf,
                  uint64_t end);
