@@ -3,14 +3,6 @@
 #include <stdbool.h>
 #include <stdio.h>
 
-static char *put_hex(char *out, uint8_t byte)
-{
-    static const char digits[] = "0123456789abcdef";
-    *out++ = digits[byte >> 4];
-    *out++ = digits[byte & 15];
-    return out;
-}
-
 /* C0, DEL, or the UTF-8 lead byte of a C1 control. */
 static bool is_control(const uint8_t *p)
 {
@@ -31,13 +23,10 @@ void sb_format_line(char *line, size_t size, const char *format, va_list argumen
         if (end - out < (escape ? 4 : 1))
             break;
         second_half = escape && *p == 0xc2;
-        if (escape) {
-            *out++ = '\\';
-            *out++ = 'x';
-            out = put_hex(out, *p);
-        } else {
+        if (escape)
+            out += snprintf(out, 5, "\\x%02x", *p);
+        else
             *out++ = (char)*p;
-        }
     }
     *out = '\0';
 }
@@ -46,10 +35,8 @@ char *sb_uuid_text(char text[static SB_UUID_TEXT], const uint8_t uuid[static SB_
 {
     char *out = text;
     for (int i = 0; i < SB_UUID_BYTES; i++) {
-        if (i == 4 || i == 6 || i == 8 || i == 10)
-            *out++ = '-';
-        out = put_hex(out, uuid[i]);
+        bool dash = i == 4 || i == 6 || i == 8 || i == 10;
+        out += snprintf(out, 4, "%s%02x", dash ? "-" : "", uuid[i]);
     }
-    *out = '\0';
     return text;
 }

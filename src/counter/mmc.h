@@ -1,7 +1,6 @@
 /* The kernel's way to an eMMC's RPMB partition. Nothing that comes back is trusted. */
 #pragma once
 
-#include <stdbool.h>
 #include <stdint.h>
 
 struct sb_mmc_frame {

@@ -45,7 +45,8 @@ TPM2_RC sb_tpm_code(TSS2_RC rc)
     return rc & (rc & TPM2_RC_FMT1 ? TPM2_RC_FMT1 | 0x3f : 0xfff);
 }
 
-bool sb_tpm_is_transient(TSS2_RC rc)
+/* The TPM did nothing, and asks for patience: above all, to spare its flash. */
+static bool is_transient(TSS2_RC rc)
 {
     switch (sb_tpm_code(rc)) {
     case TPM2_RC_NV_RATE:
@@ -179,8 +180,7 @@ TSS2_RC sb_tpm_perform(struct sb_tpm_link *link, sb_tpm_operation *operate,
                        struct sb_tpm_call *call)
 {
     TSS2_RC rc = attempt(link, operate, call);
-    for (unsigned pause = FIRST_PAUSE_MS; sb_tpm_is_transient(rc) && pause <= LAST_PAUSE_MS;
-         pause *= 2) {
+    for (unsigned pause = FIRST_PAUSE_MS; is_transient(rc) && pause <= LAST_PAUSE_MS; pause *= 2) {
         sb_sleep_ms(pause);
         rc = attempt(link, operate, call);
     }

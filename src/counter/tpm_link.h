@@ -59,9 +59,6 @@ void sb_tpm_link_free(struct sb_tpm_link *link);
 /* The TPM's response code, less the number of the argument it blames; 0 if the TPM gave none. */
 TPM2_RC sb_tpm_code(TSS2_RC rc);
 
-/* The TPM did nothing, and asks for patience: above all, to spare its flash. */
-bool sb_tpm_is_transient(TSS2_RC rc);
-
 #define TSS_TRY(call)                                                                              \
     do {                                                                                           \
         TSS2_RC tried = (call);                                                                    \

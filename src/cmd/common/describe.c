@@ -124,9 +124,9 @@ enum sb_status find_cipher(const struct sb_cipher **cipher, const char *name,
     for (unsigned id = 0; (*cipher = sb_cipher_by_id(id)); id++)
         if (is_word(name, (*cipher)->name))
             return SB_OK;
-    sb_fail(error, SB_USAGE, "there is no cipher '%.64s'; %ssb-ctl cipher list shows them", name,
-            is_word(name, "aes-xts-plain64") ? "the nearest is aes-256-xts, and " : "");
-    return SB_USAGE;
+    return sb_fail(error, SB_USAGE, "there is no cipher '%.64s'; %ssb-ctl cipher list shows them",
+                   name,
+                   is_word(name, "aes-xts-plain64") ? "the nearest is aes-256-xts, and " : "");
 }
 
 void warn_of_cipher(const struct sb_cipher *cipher)

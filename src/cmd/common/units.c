@@ -1,6 +1,7 @@
 #include "cmd/common/units.h"
 
 #include <ctype.h>
+#include <errno.h>
 #include <stdio.h>
 #include <string.h>
 #include <strings.h>
@@ -12,12 +13,9 @@ static const char digits[] = "0123456789";
 
 static bool parse_digits(const char *text, size_t length, uint64_t *number)
 {
-    *number = 0;
-    for (size_t i = 0; i < length; i++)
-        if (__builtin_mul_overflow(*number, 10, number) ||
-            __builtin_add_overflow(*number, text[i] - '0', number))
-            return false;
-    return length > 0;
+    errno = 0;
+    *number = strtoull(text, NULL, 10);
+    return length > 0 && errno == 0;
 }
 
 static const char *after_spaces(const char *text)

@@ -31,16 +31,9 @@ enum sb_status run_erase(struct target *target, struct sb_error *error)
                               "gone for good",
                               target->backing));
 
-    const struct unlock_request request = {
-        .arguments = target->arguments,
-        .name = target->backing,
-        .copies = target->copies,
-        .count = target->copy_count,
-        .slot = key_slot_option(target->arguments),
-        .optional = true,
-    };
+    target->key_optional = true;
     if (header == SB_OK && (given(target->arguments, OPT_KEY_FILE) || freeing_needs_key(target)))
-        SB_TRY(key_unlock(&target->keyring, &request, error));
+        SB_TRY(target_unlock(target, key_slot_option(target->arguments), error));
 
     bool freed = false;
     struct sb_open_options options = {.counter = target->arguments->text[OPT_COUNTER]};

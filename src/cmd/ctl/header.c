@@ -15,10 +15,7 @@ static enum sb_status need_file(const struct target *target, const char **path,
                                 struct sb_error *error)
 {
     *path = target->arguments->text[OPT_FILE];
-    if (*path)
-        return SB_OK;
-    sb_fail(error, SB_USAGE, "name the backup with --file FILE");
-    return SB_USAGE;
+    return *path ? SB_OK : sb_fail(error, SB_USAGE, "name the backup with --file FILE");
 }
 
 /* With a key, the copy that it authenticates. Without, the newest whose checksum holds. */

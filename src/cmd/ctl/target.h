@@ -15,6 +15,7 @@ struct target {
     size_t copy_count;
     struct sb_keyring *keyring;
     struct secret *kept_key; /* if not NULL, target_unlock() leaves the key there */
+    bool key_optional;       /* target_unlock() takes an empty answer, and leaves no keyring */
     struct sb_volume *volume;
 };
 

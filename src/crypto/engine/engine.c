@@ -5,7 +5,6 @@
 #include <errno.h>
 #include <string.h>
 
-#include "base/util.h"
 #include "crypto/ciphers/chacha.h"
 #include "crypto/engine/tagger.h"
 #include "crypto/ops.h"

@@ -14,6 +14,7 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include "base/clock.h"
 #include "crypto/keys.h"
 
 enum {
@@ -48,10 +49,7 @@ static bool run_in_child(argon2_context *context)
     sb_secret_lock(outcome, sizeof(*outcome));
 
     /* None of the program's signal handlers may run in the child. */
-    sigset_t all;
-    sigset_t before;
-    sigfillset(&all);
-    pthread_sigmask(SIG_SETMASK, &all, &before);
+    sigset_t before = sb_block_signals();
     pid_t parent = getpid();
     pid_t child = fork();
     if (child == 0)
