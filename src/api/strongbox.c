@@ -229,6 +229,14 @@ static enum sb_status open_box(struct strongbox *box, const char *backing, struc
     return choose_disk(box, options.region, error);
 }
 
+static enum sb_status close_box(struct strongbox *box, struct sb_error *error)
+{
+    enum sb_status status = box->volume ? sb_volume_close(box->volume, error) : SB_OK;
+    sb_store_close(box->store);
+    free(box);
+    return status;
+}
+
 /* Under `bump write`, a change may not be acknowledged before the counter covers it. */
 static int finish_change(struct strongbox *box, int rc)
 {
@@ -260,8 +268,8 @@ enum strongbox_status strongbox_open(struct strongbox **box, const char *backing
     enum sb_status status =
         *box ? open_box(*box, backing, (struct sb_passphrase){key, key_length}, options, &why)
              : sb_fail_errno(&why, ENOMEM, "cannot open a volume");
-    if (status != SB_OK) {
-        strongbox_close(*box, NULL);
+    if (status != SB_OK && *box) {
+        close_box(*box, &(struct sb_error){0});
         *box = NULL;
     }
     return explain(status, &why, error);
@@ -306,8 +314,5 @@ enum strongbox_status strongbox_close(struct strongbox *box, struct strongbox_er
                                "only the process that opened %s can use or close it",
                                box->store->name),
                        &why, error);
-    enum sb_status status = box->volume ? sb_volume_close(box->volume, &why) : SB_OK;
-    sb_store_close(box->store);
-    free(box);
-    return explain(status, &why, error);
+    return explain(close_box(box, &why), &why, error);
 }
