@@ -226,7 +226,9 @@ ARM = Guest(
     "counted-arm",
     {False: ("--arm",)},
     "aes_arm aes_arm_bs chacha_neon nhpoly1305_neon sha256_arm",
-    {"xts-soft": r".*", "adiantum": r".*", "integrity-hmac": r".*"})
+    {"xts-soft": r"xts-aes-neonbs",
+     "adiantum": r"adiantum\(xchacha12-neon,aes-arm,nhpoly1305-neon\)",
+     "integrity-hmac": r"authenc\(hmac\(sha256-neon\),xts-aes-neonbs\)"})
 
 
 def measure_arm(options: Options) -> list[Sample]:
