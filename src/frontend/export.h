@@ -10,6 +10,12 @@
 
 #include "base/flush.h"
 
+/* An export may hold changes back, so a front end keeps some of its threads for reads. */
+enum {
+    SB_MAX_CHANGING = 32,
+    SB_READ_RESERVE = 4,
+};
+
 struct sb_export;
 
 struct sb_export_ops {

@@ -143,6 +143,30 @@ static void one_connection_keeps_a_slow_store_busy(void **state)
     expect_reads(harness, fd, 100, 4096);
 }
 
+static void reads_pass_writes_that_are_held_back(void **state)
+{
+    enum {
+        WRITES = 64
+    };
+    struct harness *harness = *state;
+    struct ram *disk = &harness->disk;
+    SB_AUTO_CLOSE int fd = raw_open(harness);
+    SB_AUTO_CLOSE int other = raw_open(harness);
+    RAM_SET(disk, holds_writes, true);
+    for (unsigned i = 0; i < WRITES; i++) {
+        raw_request(fd, NBD_CMD_WRITE, 0, i, SB_MIB + i, 1);
+        raw_send(fd, "w", 1);
+    }
+    EVENTUALLY(ram_count(disk, &disk->inside) == SB_MAX_CHANGING);
+    raw_expect_service(harness, other);
+    raw_expect_service(harness, fd);
+
+    RAM_SET(disk, holds_writes, false);
+    for (unsigned i = 0; i < WRITES; i++)
+        assert_int_equal(raw_reply(fd, NULL), 0);
+    assert_int_equal(ram_count(disk, &disk->writes), WRITES);
+}
+
 static void a_request_that_had_to_wait_in_the_inbox_is_not_forgotten(void **state)
 {
     enum {
@@ -464,6 +488,7 @@ int main(void)
     const struct CMUnitTest tests[] = {
         HARNESS_TEST(random_io_from_several_clients_agrees_with_an_array),
         HARNESS_TEST(one_connection_keeps_a_slow_store_busy),
+        HARNESS_TEST(reads_pass_writes_that_are_held_back),
         HARNESS_TEST(a_request_that_had_to_wait_in_the_inbox_is_not_forgotten),
         HARNESS_TEST(a_newcomer_is_served_while_every_worker_is_busy),
         HARNESS_TEST(clients_that_read_no_replies_delay_nobody),

@@ -24,7 +24,7 @@ bool sb_command_decode(struct sb_command *command, const uint8_t bytes[static NB
     return sb_get_be32(bytes) == NBD_REQUEST_MAGIC;
 }
 
-static bool is_change(const struct sb_command *command)
+bool sb_command_is_change(const struct sb_command *command)
 {
     return command->type == NBD_CMD_WRITE || command->type == NBD_CMD_TRIM ||
            command->type == NBD_CMD_WRITE_ZEROES;
@@ -68,10 +68,11 @@ uint32_t sb_command_check(const struct sb_command *command, const struct sb_term
     uint64_t size = terms->export->size;
     if (!is_well_formed(command, terms))
         return NBD_EINVAL;
-    if (is_change(command) && terms->export->read_only)
+    if (sb_command_is_change(command) && terms->export->read_only)
         return NBD_EPERM;
     if (command->offset > size || command->length > size - command->offset)
-        return is_change(command) && command->type != NBD_CMD_TRIM ? NBD_ENOSPC : NBD_EINVAL;
+        return sb_command_is_change(command) && command->type != NBD_CMD_TRIM ? NBD_ENOSPC
+                                                                              : NBD_EINVAL;
     if (command->type == NBD_CMD_READ && command->length > SB_NBD_MAX_PAYLOAD)
         return terms->structured ? NBD_EOVERFLOW : NBD_EINVAL;
     if (allocates_zeros(command) && (command->flags & NBD_CMD_FLAG_FAST_ZERO))
@@ -81,7 +82,7 @@ uint32_t sb_command_check(const struct sb_command *command, const struct sb_term
 
 bool sb_command_needs_flush(const struct sb_command *command, const struct sb_export *export)
 {
-    if (is_change(command))
+    if (sb_command_is_change(command))
         return (command->flags & NBD_CMD_FLAG_FUA) || export->flush_every_write;
     return command->type == NBD_CMD_FLUSH;
 }
@@ -157,7 +158,7 @@ uint32_t sb_command_run(const struct sb_command *command, const struct sb_export
         assert(MAX_EXTENTS <= capacity / EXTENT_BYTES);
         return sb_wire_error(list_extents(command, export, buffer, produced));
     default:
-        assert(is_change(command));
+        assert(sb_command_is_change(command));
         if (!allocates_zeros(command))
             return sb_wire_error(ops->zero(export, command->length, command->offset));
         assert(command->length <= capacity);

@@ -31,6 +31,8 @@ uint32_t sb_command_check(const struct sb_command *command, const struct sb_term
 /* Whether every byte of its range passes through a buffer. */
 bool sb_command_moves_data(const struct sb_command *command);
 
+bool sb_command_is_change(const struct sb_command *command);
+
 /* Whether a command that succeeded still needs a flush before its reply. */
 bool sb_command_needs_flush(const struct sb_command *command, const struct sb_export *export);
 

@@ -11,7 +11,7 @@ enum {
     CLIENT_ALLOWANCE = 1,
     KERNEL_ALLOWANCE = 8, /* one of its largest requests */
     SHARED = SB_PIECES - SB_MAX_CONNECTIONS * CLIENT_ALLOWANCE - SB_MAX_EXPORTS * KERNEL_ALLOWANCE,
-    QUOTA = SB_WORKERS, /* for one connection, unless a single read needs more */
+    QUOTA = 32, /* for one connection's reads, unless a single one needs more */
 };
 
 static unsigned beyond_allowance(const struct sb_connection *connection, unsigned pieces)
@@ -36,7 +36,9 @@ bool sb_pool_admits(const struct sb_connection *connection, unsigned count)
     unsigned held = connection->pieces;
     unsigned loan = beyond_allowance(connection, held + count) - beyond_allowance(connection, held);
     unsigned spare = SHARED - connection->server->pool.borrowed;
-    if (held > 0 && held + count > QUOTA)
+    /* Changes do not count, or a read would be stuck in the socket behind those that wait. */
+    unsigned reading = held - connection->changes;
+    if (reading > 0 && reading + count > QUOTA)
         return false;
     /* One that holds more than is left takes no more, so busy connections come to equal shares. */
     return loan == 0 || (loan <= spare && held <= spare);

@@ -28,7 +28,7 @@ enum {
     SB_INBOX_BYTES = 16 << 10,
     SB_REQUESTS = 128, /* unanswered on one connection; as deep as the kernel's queue */
     SB_SLOTS = SB_MAX_CONNECTIONS + SB_MAX_EXPORTS,
-    SB_WORKERS = 32,
+    SB_WORKERS = SB_MAX_CHANGING + SB_READ_RESERVE,
 };
 
 /* Something to send. When it has gone, so has the piece or request that it is part of. */
@@ -141,6 +141,7 @@ struct sb_connection {
     struct sb_request *free_requests;
     unsigned requests; /* in use */
     unsigned pieces;   /* in use */
+    unsigned changes;  /* of those, submitted to change the export */
     unsigned turns;    /* under way */
     unsigned lag;      /* rounds for which it has delayed the stop */
 
@@ -176,9 +177,11 @@ struct sb_scheduler {
     unsigned processors;
     unsigned started;
     unsigned awake;
-    unsigned blocked;  /* in the export, at the supervisor's last look */
-    unsigned slowness; /* see scheduler.c */
-    uint64_t calls;    /* of the export */
+    unsigned blocked;                /* in the export, at the supervisor's last look */
+    unsigned slowness;               /* see scheduler.c */
+    uint64_t calls;                  /* of the export */
+    unsigned changing;               /* changes that are runnable or running */
+    STAILQ_HEAD(, sb_piece) changes; /* that wait for one of those to finish */
     struct sb_worker workers[SB_WORKERS];
 };
 

@@ -132,11 +132,40 @@ size_t sb_piece_weight(const struct sb_piece *piece)
     return SB_MIN(SB_MAX(piece->command.length, SB_NBD_BLOCK), SB_PIECE_BYTES);
 }
 
-void sb_piece_submit(struct sb_piece *piece)
+static void make_runnable(struct sb_piece *piece)
 {
     struct sb_connection *connection = piece->request->connection;
     STAILQ_INSERT_TAIL(&connection->runnable, piece, link);
     connection->runnable_weight += sb_piece_weight(piece);
+}
+
+void sb_piece_submit(struct sb_piece *piece)
+{
+    struct sb_connection *connection = piece->request->connection;
+    struct sb_scheduler *scheduler = &connection->server->scheduler;
+    if (sb_command_is_change(&piece->command)) {
+        connection->changes++;
+        if (scheduler->changing == SB_MAX_CHANGING) {
+            STAILQ_INSERT_TAIL(&scheduler->changes, piece, link);
+            return;
+        }
+        scheduler->changing++;
+    }
+    make_runnable(piece);
+}
+
+static void end_change(struct sb_connection *connection)
+{
+    struct sb_scheduler *scheduler = &connection->server->scheduler;
+    struct sb_piece *next = STAILQ_FIRST(&scheduler->changes);
+    connection->changes--;
+    if (!next) {
+        scheduler->changing--;
+        return;
+    }
+    STAILQ_REMOVE_HEAD(&scheduler->changes, link);
+    make_runnable(next);
+    sb_reschedule(next->request->connection);
 }
 
 /* For a piece whose data goes out by itself. */
@@ -158,6 +187,8 @@ void sb_piece_finish(struct sb_piece *piece, uint32_t error)
     struct sb_request *request = piece->request;
     if (request->error == 0)
         request->error = error;
+    if (sb_command_is_change(&piece->command))
+        end_change(request->connection);
 
     if (request->delivery != SB_KEPT) {
         if (request->command.type == NBD_CMD_READ && request->error == 0 &&

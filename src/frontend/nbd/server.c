@@ -43,6 +43,7 @@ static struct sb_server *allocate(void)
     server->scheduler.epoll_fd = server->scheduler.wake_fd = -1;
     server->scheduler.processors = sb_processors();
     TAILQ_INIT(&server->scheduler.schedule);
+    STAILQ_INIT(&server->scheduler.changes);
     sb_pool_init(server);
     for (unsigned i = 0; i < SB_SLOTS; i++) {
         server->connections[i].server = server;

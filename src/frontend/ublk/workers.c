@@ -7,9 +7,8 @@
 #include "base/util.h"
 
 enum {
-    MAX_CHANGING = 32,
-    WORKERS = MAX_CHANGING + 4, /* so that changes which are held back never take the last */
-    HEAVY_BYTES = 32 << 10,     /* a request that takes longer than waking a worker */
+    WORKERS = SB_MAX_CHANGING + SB_READ_RESERVE,
+    HEAVY_BYTES = 32 << 10, /* a request that takes longer than waking a worker */
 
     /* A request that takes longer than any processor would need was waiting for the store. */
     SLOW_NS = 100000,
@@ -68,7 +67,7 @@ static bool run_timed(struct sb_ublk_request *request, void *buffer, bool may_wa
 /* A change goes first while there is room for it: the other workers are enough for reads. */
 static struct sb_ublk_request *take(void)
 {
-    bool change = !STAILQ_EMPTY(&pool.changes) && pool.changing < MAX_CHANGING;
+    bool change = !STAILQ_EMPTY(&pool.changes) && pool.changing < SB_MAX_CHANGING;
     struct sb_ublk_requests *list = change ? &pool.changes : &pool.reads;
     struct sb_ublk_request *request = STAILQ_FIRST(list);
     if (request)
@@ -104,7 +103,7 @@ static void hand_off(struct sb_ublk_request *request)
     pool.load++;
     pthread_mutex_lock(&pool.lock);
     STAILQ_INSERT_TAIL(list, request, link);
-    bool can_start = is_read || pool.changing < MAX_CHANGING;
+    bool can_start = is_read || pool.changing < SB_MAX_CHANGING;
     pthread_mutex_unlock(&pool.lock);
     if (can_start)
         pthread_cond_signal(&pool.wake);
