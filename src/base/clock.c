@@ -55,11 +55,12 @@ sigset_t sb_block_signals(void)
     return before;
 }
 
-int sb_thread_start(pthread_t *thread, const char *name, void *(*run)(void *), void *argument)
+static int start(pthread_t *thread, const char *name, void *(*run)(void *), void *argument,
+                 size_t stack_kib)
 {
     pthread_attr_t attributes;
     pthread_attr_init(&attributes);
-    pthread_attr_setstacksize(&attributes, (size_t)512 << 10);
+    pthread_attr_setstacksize(&attributes, stack_kib << 10);
 
     sigset_t before = sb_block_signals();
     int rc = pthread_create(thread, &attributes, run, argument);
@@ -69,6 +70,16 @@ int sb_thread_start(pthread_t *thread, const char *name, void *(*run)(void *), v
     if (rc == 0)
         pthread_setname_np(*thread, name);
     return rc == EAGAIN ? -ENOMEM : -rc;
+}
+
+int sb_thread_start(pthread_t *thread, const char *name, void *(*run)(void *), void *argument)
+{
+    return start(thread, name, run, argument, 512);
+}
+
+int sb_worker_start(pthread_t *thread, const char *name, void *(*run)(void *), void *argument)
+{
+    return start(thread, name, run, argument, 192);
 }
 
 unsigned sb_processors(void)

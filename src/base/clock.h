@@ -24,5 +24,11 @@ sigset_t sb_block_signals(void);
  */
 int sb_thread_start(pthread_t *thread, const char *name, void *(*run)(void *), void *argument);
 
+/*
+ * The same with 192 KiB, for the daemon's dozens of threads that call the volume. The deepest such
+ * call seen, with a TPM and a TLS store, took 44 KiB.
+ */
+int sb_worker_start(pthread_t *thread, const char *name, void *(*run)(void *), void *argument);
+
 /* How many processors this process may run on. */
 unsigned sb_processors(void);

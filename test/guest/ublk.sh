@@ -4,10 +4,11 @@
 # The arguments, if any, name the scripts to run.
 set -euo pipefail
 (($#)) || set -- device attach confined in-use killed switching filesystems sectors signals
+cp -r "$SHARE/bin" /tmp # since the guest does not cache that directory
 for script; do
 	echo "$script, after $SECONDS s"
 	mkdir /tmp/work
-	DRIVER=ublk_drv WORK=/tmp/work bash "test/guest/$script.sh"
+	SHARE=/tmp DRIVER=ublk_drv WORK=/tmp/work bash "test/guest/$script.sh"
 	rm -r /tmp/work
 done
 if dmesg | grep -A20 -E 'WARNING:|BUG:|blocked for more'; then exit 1; fi

@@ -77,7 +77,7 @@ static int start_threads(struct sb_server *server)
     for (; scheduler->started < SB_WORKERS; scheduler->started++) {
         struct sb_worker *worker = &scheduler->workers[scheduler->started];
         worker->server = server;
-        int rc = sb_thread_start(&worker->thread, "sb-nbd", sb_worker_main, worker);
+        int rc = sb_worker_start(&worker->thread, "sb-nbd", sb_worker_main, worker);
         if (rc != 0)
             return rc;
     }

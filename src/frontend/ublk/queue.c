@@ -285,7 +285,7 @@ static void destroy(struct sb_ublk_queue *queue)
 
 static int start_thread(struct sb_ublk_queue *queue)
 {
-    int rc = sb_thread_start(&queue->thread, "sb-ublk-queue", queue_main, queue);
+    int rc = sb_worker_start(&queue->thread, "sb-ublk-queue", queue_main, queue);
     if (rc != 0)
         return rc;
     TEMP_FAILURE_RETRY(sem_wait(&queue->ready));

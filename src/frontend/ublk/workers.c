@@ -136,7 +136,7 @@ int sb_ublk_workers_retain(void)
         struct worker *worker = &pool.workers[pool.started];
         worker->buffer = sb_ublk_buffer_new();
         int rc = worker->buffer
-                     ? sb_thread_start(&worker->thread, "sb-ublk", worker_main, worker->buffer)
+                     ? sb_worker_start(&worker->thread, "sb-ublk", worker_main, worker->buffer)
                      : -ENOMEM;
         if (rc != 0) {
             sb_ublk_buffer_free(worker->buffer);
