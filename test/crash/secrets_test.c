@@ -256,6 +256,24 @@ static void a_panic_destroys_the_keys_whatever_has_failed(void **state)
     }
 }
 
+/* A copy that fails to be read may be of the only record that the counter accepts. */
+static void a_panic_that_is_repeated_under_read_errors_raises_no_alarm(void **state)
+{
+    (void)state;
+    struct fixture fixture;
+    start(&fixture, SB_MIRRORED);
+    fixture_open(&fixture);
+    fixture_close(&fixture);
+    panic_closed(&fixture);
+    for (uint64_t after = 0; after < 40; after++) {
+        sim_fail(fixture.sim, SIM_READ, (struct sim_fault){.after = after});
+        sb_volume_panic_closed(sim_store(fixture.sim), fixture.keyring, &fixture.error);
+    }
+    sim_heal(fixture.sim);
+    assert_int_equal(fixture_try_open(&fixture), SB_OK);
+    fixture_free(&fixture);
+}
+
 static void a_panic_with_no_counter_lets_no_old_copy_in(void **state)
 {
     (void)state;
@@ -272,6 +290,35 @@ static void a_panic_with_no_counter_lets_no_old_copy_in(void **state)
     fixture_free(&fixture);
 }
 
+static unsigned newest_place(struct sim *sim)
+{
+    struct sb_survey survey;
+    assert_int_equal(sb_survey_records(&survey, sim_store(sim), NULL, &(struct sb_error){0}),
+                     SB_OK);
+    return survey.found[0].place;
+}
+
+/* Planted in an old copy, the record that the counter names looks like one that never finished. */
+static void a_panic_lends_no_old_state_the_name_of_a_newer_record(void **state)
+{
+    (void)state;
+    struct fixture fixture;
+    uint8_t newer[SB_RECORD_MAX_BYTES];
+    start(&fixture, SB_MIRRORED);
+    struct sim *old = sim_clone(fixture.sim);
+    fixture_open(&fixture);
+    fixture_write(&fixture, 0, 1, 1);
+    fixture_flush(&fixture);
+    fixture_kill(&fixture);
+    sim_peek(fixture.sim, newer, sizeof(newer), sb_record_offset(newest_place(fixture.sim), 0));
+    sim_poke(old, newer, sizeof(newer), sb_record_offset(newest_place(old), 0));
+    sim_restore_store(fixture.sim, old);
+    panic_closed(&fixture);
+    assert_int_equal(fixture_try_open(&fixture), SB_ROLLBACK);
+    sim_free(old);
+    fixture_free(&fixture);
+}
+
 int main(int argc, char **argv)
 {
     const struct CMUnitTest tests[] = {
@@ -279,7 +326,9 @@ int main(int argc, char **argv)
         cmocka_unit_test(no_key_and_nonce_seal_twice),
         cmocka_unit_test(a_panic_leaves_no_copy_of_the_key),
         cmocka_unit_test(a_panic_destroys_the_keys_whatever_has_failed),
+        cmocka_unit_test(a_panic_that_is_repeated_under_read_errors_raises_no_alarm),
         cmocka_unit_test(a_panic_with_no_counter_lets_no_old_copy_in),
+        cmocka_unit_test(a_panic_lends_no_old_state_the_name_of_a_newer_record),
     };
     if (argc > 1)
         cmocka_set_test_filter(argv[1]);

@@ -51,6 +51,15 @@ static int rewrite_place(struct sb_volume *volume, struct sb_record *record, uns
     return 0;
 }
 
+/* `settled` has no journal bits. */
+static bool has_tree_of(const struct sb_record *record, const struct sb_record *settled)
+{
+    uint8_t roots[sizeof(record->roots)];
+    memcpy(roots, record->roots, sizeof(roots));
+    sb_clear_journal(roots, sizeof(roots), SB_LINK_BYTES);
+    return memcmp(roots, settled->roots, sizeof(roots)) == 0;
+}
+
 /*
  * The counter may name the current record, or hold its base, and cannot be asked which. So its
  * state goes to the other place under that base, and then to its own under a base that names it.
@@ -77,7 +86,16 @@ static int rewrite_records(struct sb_volume *volume, const struct sb_survey *sur
 
     for (unsigned i = survey->count; i-- > 0;) {
         const struct sb_record *old = &survey->found[i].record;
-        if (survey->found[i].place == clean_place || !holds_keys(old))
+        if (survey->found[i].place == clean_place)
+            continue;
+        if (!holds_keys(old)) {
+            /* The counter may accept only this one, so a bad copy gets the same again. */
+            if (!holds_keys(&current->record))
+                record = *old;
+            continue;
+        }
+        /* A counter that names some other state must not come to vouch for this one. */
+        if (!has_tree_of(old, &record))
             continue;
         record.version = old->version;
         if (!sb_record_has_no_counter(old))
