@@ -8,7 +8,7 @@
  * allocator and threads:
  *
  *     openat close close_range read write pread64 pwrite64 fsync sync fadvise64 mincore flock wait4
- *     shutdown poll ppoll getpid clock_nanosleep io_uring_enter ioctl(NBD_DISCONNECT)
+ *     shutdown poll ppoll getpid getrusage clock_nanosleep io_uring_enter ioctl(NBD_DISCONNECT)
  *     socket(AF_NETLINK) bind getsockname setsockopt sendmsg recvmsg
  */
 #pragma once

@@ -2,6 +2,7 @@
 
 #include <errno.h>
 #include <stdatomic.h>
+#include <sys/resource.h>
 
 #include "base/clock.h"
 #include "base/util.h"
@@ -47,16 +48,29 @@ static bool moves_data(const struct sb_ublk_request *request)
     return request->operation == UBLK_IO_OP_READ || request->operation == UBLK_IO_OP_WRITE;
 }
 
+static long times_slept(void)
+{
+    struct rusage usage = {0};
+    getrusage(RUSAGE_THREAD, &usage);
+    return usage.ru_nvcsw;
+}
+
+/*
+ * Workers that share a processor make each other late, which would keep requests going to them for
+ * ever. So a worker also asks whether it slept. That costs too much for a queue's thread, whose
+ * mistakes the workers soon correct.
+ */
 static bool run_timed(struct sb_ublk_request *request, void *buffer, bool may_wait)
 {
     if (!moves_data(request))
         return sb_ublk_request_run(request, buffer, may_wait);
 
+    long sleeps = may_wait ? times_slept() : 0;
     uint64_t due = sb_now_ns() + SLOW_NS + SLOW_NS_PER_BYTE * request->length;
     bool ran = sb_ublk_request_run(request, buffer, may_wait);
     uint64_t now = sb_now_ns();
     unsigned slowness = pool.slowness_ns;
-    if (now > due)
+    if (now > due && (!may_wait || times_slept() != sleeps))
         pool.slowness_ns =
             SB_MIN(slowness + (unsigned)SB_MIN(now - due, SLOWNESS_THRESHOLD_NS), SLOWNESS_MAX_NS);
     else if (slowness > 0)
