@@ -42,7 +42,7 @@ void sb_ublk_request_begin(struct sb_ublk_request *request, const struct ublksrv
 
 /*
  * Does all but the flush, and sets the result. Unless it `may_wait`, it returns false where the
- * export would hold a write back; the next call goes on from there.
+ * export would hold a write back, with the result -EAGAIN; the next call goes on from there.
  */
 bool sb_ublk_request_run(struct sb_ublk_request *request, void *buffer, bool may_wait);
 

@@ -56,26 +56,26 @@ static long times_slept(void)
 }
 
 /*
+ * Runs a read or a write, unless it would be held back, and notes whether the store made it late.
+ *
  * Workers that share a processor make each other late, which would keep requests going to them for
  * ever. So a worker also asks whether it slept. That costs too much for a queue's thread, whose
  * mistakes the workers soon correct.
  */
-static bool run_timed(struct sb_ublk_request *request, void *buffer, bool may_wait)
+static bool try_timed(struct sb_ublk_request *request, void *buffer, bool is_worker)
 {
-    if (!moves_data(request))
-        return sb_ublk_request_run(request, buffer, may_wait);
-
-    long sleeps = may_wait ? times_slept() : 0;
+    long sleeps = is_worker ? times_slept() : 0;
     uint64_t due = sb_now_ns() + SLOW_NS + SLOW_NS_PER_BYTE * request->length;
-    bool ran = sb_ublk_request_run(request, buffer, may_wait);
+    if (!sb_ublk_request_run(request, buffer, false))
+        return false;
     uint64_t now = sb_now_ns();
     unsigned slowness = pool.slowness_ns;
-    if (now > due && (!may_wait || times_slept() != sleeps))
+    if (now > due && (!is_worker || times_slept() != sleeps))
         pool.slowness_ns =
             SB_MIN(slowness + (unsigned)SB_MIN(now - due, SLOWNESS_THRESHOLD_NS), SLOWNESS_MAX_NS);
     else if (slowness > 0)
         pool.slowness_ns = slowness - SB_MIN(slowness, HAND_OFF_NS);
-    return ran;
+    return true;
 }
 
 /* A change goes first while there is room for it: the other workers are enough for reads. */
@@ -101,7 +101,8 @@ static void *worker_main(void *buffer)
         }
         bool change = request->operation != UBLK_IO_OP_READ;
         pthread_mutex_unlock(&pool.lock);
-        run_timed(request, buffer, true);
+        if (!moves_data(request) || request->result == -EAGAIN || !try_timed(request, buffer, true))
+            sb_ublk_request_run(request, buffer, true);
         pool.load--;
         sb_ublk_request_finish(request);
         pthread_mutex_lock(&pool.lock);
@@ -125,8 +126,6 @@ static void hand_off(struct sb_ublk_request *request)
 
 static bool suits_a_worker(const struct sb_ublk_request *request, bool more)
 {
-    if (!moves_data(request))
-        return false;
     /* Two for each other processor, so that it has one to go on with while this thread is busy. */
     return pool.slowness_ns >= SLOWNESS_THRESHOLD_NS ||
            (more && request->length >= HEAVY_BYTES && pool.load < 2 * (pool.processors - 1));
@@ -134,10 +133,12 @@ static bool suits_a_worker(const struct sb_ublk_request *request, bool more)
 
 bool sb_ublk_serve(struct sb_ublk_request *request, void *buffer, bool more)
 {
-    if (!suits_a_worker(request, more) && run_timed(request, buffer, false))
-        return true;
-    hand_off(request);
-    return false;
+    bool served = moves_data(request)
+                      ? !suits_a_worker(request, more) && try_timed(request, buffer, false)
+                      : sb_ublk_request_run(request, buffer, false);
+    if (!served)
+        hand_off(request);
+    return served;
 }
 
 int sb_ublk_workers_retain(void)
