@@ -94,6 +94,7 @@ enum sb_status plan_daemon(struct daemon *daemon, struct sb_open_options *option
         .force = given(arguments, OPT_FORCE),
         .check = given(arguments, OPT_VERIFY) ? sb_volume_require_whole : NULL,
         .discard = given(arguments, OPT_DISCARD),
+        .uncached = !text[OPT_SOCKET] && !activated, /* the kernel caches its own devices */
         .forward = (unsigned)arguments->number[OPT_FORWARD],
         .cache_bytes = (size_t)arguments->number[OPT_CACHE_SIZE],
     };
