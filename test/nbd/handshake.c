@@ -91,10 +91,9 @@ static void serves_an_old_client_on_a_connected_socket(void **state)
     assert_int_equal(nbd_pread(nbd, bytes, sizeof(bytes), 7, 0), 0);
     assert_memory_equal(bytes, harness->disk.bytes + 7, sizeof(bytes));
 
-    assert_false(raw_is_readable(sb_server_idle_fd(harness->server)));
+    assert_int_equal(harness_info(harness).clients, 1);
     nbd_close(nbd);
-    EVENTUALLY(raw_is_readable(sb_server_idle_fd(harness->server)));
-    assert_int_equal(harness_info(harness).clients, 0);
+    EVENTUALLY(harness_info(harness).clients == 0);
 }
 
 #define BYTES(literal) literal, sizeof(literal) - 1

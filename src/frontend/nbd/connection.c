@@ -6,7 +6,6 @@
 #include <netinet/tcp.h>
 #include <string.h>
 #include <sys/epoll.h>
-#include <sys/eventfd.h>
 #include <sys/socket.h>
 #include <unistd.h>
 
@@ -128,8 +127,8 @@ static void close_slot(struct sb_connection *connection)
 
     if (connection->kernel)
         server->info.kernel--;
-    else if (--server->info.clients == 0)
-        eventfd_write(server->idle_fd, 1);
+    else
+        server->info.clients--;
     if (server->stopping)
         sb_wake_supervisor(server);
 }

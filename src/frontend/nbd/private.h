@@ -197,7 +197,6 @@ struct sb_supervisor {
 struct sb_server {
     pthread_mutex_t lock;
     bool stopping;
-    int idle_fd;
     struct sb_catalog catalog;
     struct sb_server_info info;
     struct sb_scheduler scheduler;

@@ -39,7 +39,7 @@ static struct sb_server *allocate(void)
     madvise(server, sizeof(*server), MADV_DONTDUMP); /* the buffers hold plaintext */
 
     pthread_mutex_init(&server->lock, NULL);
-    server->idle_fd = server->supervisor.wake_fd = -1;
+    server->supervisor.wake_fd = -1;
     server->scheduler.epoll_fd = server->scheduler.wake_fd = -1;
     server->scheduler.processors = sb_processors();
     TAILQ_INIT(&server->scheduler.schedule);
@@ -55,7 +55,7 @@ static struct sb_server *allocate(void)
 static int open_descriptors(struct sb_server *server)
 {
     struct sb_scheduler *scheduler = &server->scheduler;
-    int *const counters[] = {&server->idle_fd, &server->supervisor.wake_fd, &scheduler->wake_fd};
+    int *const counters[] = {&server->supervisor.wake_fd, &scheduler->wake_fd};
     for (size_t i = 0; i < SB_COUNT_OF(counters); i++) {
         *counters[i] = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
         if (*counters[i] < 0)
@@ -96,8 +96,7 @@ static void destroy(struct sb_server *server)
     for (unsigned i = 0; i < scheduler->started; i++)
         pthread_join(scheduler->workers[i].thread, NULL);
 
-    const int fds[] = {server->idle_fd, server->supervisor.wake_fd, scheduler->wake_fd,
-                       scheduler->epoll_fd};
+    const int fds[] = {server->supervisor.wake_fd, scheduler->wake_fd, scheduler->epoll_fd};
     for (size_t i = 0; i < SB_COUNT_OF(fds); i++)
         sb_cleanup_close(&fds[i]);
     pthread_mutex_destroy(&server->lock);
@@ -223,9 +222,4 @@ void sb_server_describe(struct sb_server *server, struct sb_server_info *info)
 {
     SB_LOCKED(&server->lock);
     *info = server->info;
-}
-
-int sb_server_idle_fd(const struct sb_server *server)
-{
-    return server->idle_fd;
 }

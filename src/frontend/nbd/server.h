@@ -75,9 +75,3 @@ enum sb_status sb_server_serve_kernel(struct sb_server *server, int fd, unsigned
 const struct sb_export *sb_server_export(const struct sb_server *server, unsigned export);
 
 void sb_server_describe(struct sb_server *server, struct sb_server_info *info);
-
-/*
- * An eventfd, owned by the server, that is incremented whenever the last client leaves: a
- * socket-activated daemon may exit then. Poll it, read it, and ask sb_server_describe().
- */
-int sb_server_idle_fd(const struct sb_server *server);
