@@ -2,6 +2,8 @@
 
     SB_BIN=build/bin PYTHONPATH=test python3 test/frozen/make.py
 
+They are of format 1, so SB_BIN must hold release 1.0.0, whose default that is.
+
 Each archive holds a sparse volume, its key, its counter, and contents.json: for each disk, its size
 and the SHA-256 of every flake that is not clean, taken from what was written.
 """
@@ -80,6 +82,13 @@ def panicked(volume, disk):
     volume.ctl("panic")
 
 
+def crashed(volume, disk):
+    """Leaves commits that the counter has not heard of, and writes that no commit has."""
+    adopt(volume, disk)
+    park(disk)
+    disk.handle.pwrite(os.urandom(2 * FLAKE), disk.size - 3 * FLAKE)
+
+
 VOLUMES = {  # how to format it, its exports, and how to fill them
     "default": (f"--size {100 * GIB}", [""], forward(NAMES[:13])),
     "wide": ("--size 9G --allow-cipher freestyle", [""], forward(NAMES[13:])),
@@ -87,14 +96,18 @@ VOLUMES = {  # how to format it, its exports, and how to fill them
                   "--size 3M,1540K,40M", ["chacha12", "aes-256-gcm", "freestyle-fast"], regions),
     "mirrored": ("--strategy mirrored --cipher chacha8,aes-256-xts --size 4M", [""], regions),
     "panicked": ("--strategy mirrored --cipher salsa8,chacha20 --size 4M", [""], panicked),
+    "crashed": ("--size 3G", [""], crashed),
 }
 
 
 def make(box, archive, options, exports, fill):
     volume = box.format(*options.split(), "--counter", f"file:{box.dir}/counter")
-    with volume.serve("--discard") as daemon, contextlib.ExitStack() as stack:
+    bump = "3600" if fill is crashed else "flush"
+    with volume.serve("--discard", "--bump", bump) as daemon, contextlib.ExitStack() as stack:
         disks = {name: Disk(stack.enter_context(daemon.connect(name))) for name in exports}
         fill(volume, *disks.values())
+        if fill is crashed:
+            daemon.kill()
     (box.dir / "contents.json").write_text(
         json.dumps({name: disk.describe() for name, disk in disks.items()}, indent=1))
     box.run("tar", "--create", "--xz", "--sparse", "--owner=0", "--group=0", "--numeric-owner",

@@ -14,7 +14,8 @@ from reader.ciphers import NAMES
 FLAKE = 4096
 CIPHERS = {"default": NAMES[:13], "wide": ("chacha20", *NAMES[13:]),
            "selective": ("chacha12", "aes-256-gcm", "freestyle-fast"),
-           "mirrored": ("chacha8", "aes-256-xts"), "panicked": ("chacha20",)}
+           "mirrored": ("chacha8", "aes-256-xts"), "panicked": ("chacha20",),
+           "crashed": ("chacha20",)}
 
 
 class Frozen(harness.Volume):
