@@ -1,5 +1,6 @@
 /* Making a volume. */
 #include <inttypes.h>
+#include <stdio.h>
 
 #include "admin/admin.h"
 #include "admin/release.h"
@@ -7,6 +8,7 @@
 #include "format/anchor.h"
 #include "superblocks/headers.h"
 #include "superblocks/medium.h"
+#include "superblocks/tail.h"
 #include "volume/commit/commit.h"
 #include "volume/commit/recover.h"
 #include "volume/core/keys.h"
@@ -85,7 +87,9 @@ static enum sb_status plan(struct sb_record *record, struct sb_layout *layout,
                            struct sb_error *error)
 {
     bool wide = is_wide(options);
-    uint64_t fit = SB_MIN(sb_layout_fit(wide, store->size), SB_MAX_VOLUME_BYTES / SB_NUGGET_BYTES);
+    uint64_t tail = options->format == 1 ? 0 : SB_TAIL_BYTES;
+ uint64_t room = store->size / SB_BLOCK_BYTES * SB_BLOCK_BYTES;
+ uint64_t fit = SB_MIN(sb_layout_fit(wide, room - SB_MIN(room, tail)), SB_MAX_VOLUME_BYTES / SB_NUGGET_BYTES);
     *record =
         (struct sb_record){.strategy = (uint8_t)options->strategy, .regions = options->regions};
     for (unsigned i = 0; i < options->regions; i++) {
@@ -100,7 +104,8 @@ static enum sb_status plan(struct sb_record *record, struct sb_layout *layout,
 
     uint64_t nuggets = SB_MAX(record->nuggets, options->regions);
     *layout = sb_layout_choose(wide, nuggets);
-    uint64_t needed = sb_layout_store_bytes(layout, nuggets);
+    uint64_t needed = sb_layout_store_bytes(layout, nuggets) + tail;
+ layout->end = tail ? SB_MAX(needed, room) : 0;
     if (record->nuggets == 0 || (needed > store->size && !store->extendable))
         return refuse_size(store, needed, record->nuggets > 0, error);
     for (unsigned i = 0; i < layout->spares; i++)
@@ -183,10 +188,18 @@ static void free_old_counter(const struct sb_volume *volume, const struct sb_rec
 
 static enum sb_status unpublish(struct sb_store *store, struct sb_error *error)
 {
-    for (unsigned copy = 0; copy < SB_HEADER_COPIES; copy++) {
+    uint64_t end = sb_find_end(store);
+    for (unsigned copy = SB_HEADER_COPIES; copy-- > 0;) {
         struct sb_header_block block;
-        if (sb_header_fetch(&block, store, copy) != 0 || sb_header_recognise(&block))
-            SB_TRY(put_without_magic(store, block, copy, error));
+        uint64_t offset = sb_header_offset(end, copy);
+        if (offset + sizeof(block) > store->size ||
+            (sb_header_fetch(&block, store, copy) == 0 && !sb_header_recognise(&block)))
+            continue;
+        memset(block.bytes, 0, SB_HEADER_MAGIC_BYTES);
+        int rc = sb_store_write(store, &block, sizeof(block), offset);
+        rc = rc ? rc : store->ops->barrier(store);
+        if (rc)
+            return sb_fail_errno(error, rc, "cannot write the header of %s", store->name);
     }
     return SB_OK;
 }
@@ -202,9 +215,13 @@ static enum sb_status clear_front(struct sb_volume *volume, struct sb_error *err
     memset(zeros, 0, step);
     int rc = 0;
     /* The records go first: with no header beside them, they would pass for a damaged volume. */
-    for (unsigned i = 0; i < SB_RECORD_PLACES * SB_RECORD_COPIES && rc == 0; i++)
-        rc = sb_store_write(store, zeros, SB_BLOCK_BYTES,
-                            sb_record_offset(i / SB_RECORD_COPIES, i % SB_RECORD_COPIES));
+    uint64_t old_end = sb_find_end(store);
+    uint64_t end = volume->layout.end;
+    old_end = old_end <= store->size ? old_end : 0;
+    for (unsigned i = SB_RECORD_PLACES * SB_RECORD_COPIES; i-- > 0 && rc == 0;)
+        rc = sb_store_write(store, zeros, SB_BLOCK_BYTES, sb_record_offset(old_end, i % SB_RECORD_PLACES, i / SB_RECORD_PLACES));
+    for (uint64_t offset = end - SB_TAIL_COPIES_BYTES; end && offset < end && rc == 0; offset += step)
+        rc = sb_store_write(store, zeros, (size_t)SB_MIN(step, end - offset), offset);
     for (uint64_t offset = 0; offset < SB_FRONT_BYTES && rc == 0; offset += step)
         rc = sb_store_write(store, zeros, step, offset);
     if (rc == 0)
@@ -314,6 +331,12 @@ enum sb_status sb_volume_format(struct sb_store *store, const struct sb_format_o
     int slot = options->slot;
     enum sb_status status =
         sb_keyring_set_slot(keyring, &slot, &options->passphrase, &options->cost, error);
+    if (status == SB_OK && layout.end) {
+        keyring->header.format = 2;
+        keyring->header.end = layout.end;
+        keyring->header.sector_size = options->sector_size ? options->sector_size : SB_BLOCK_BYTES;
+        snprintf(keyring->header.label, sizeof(keyring->header.label), "%s", options->label ? options->label : "");
+    }
     if (status == SB_OK) {
         sb_keyring_encode(keyring);
         status = sb_volume_new(&volume, store, keyring, &open, error);

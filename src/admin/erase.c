@@ -3,6 +3,7 @@
 #include "admin/release.h"
 #include "base/log.h"
 #include "superblocks/headers.h"
+#include "superblocks/tail.h"
 #include "volume/core/keys.h"
 #include "volume/open/assemble.h"
 #include "volume/regions/strategy.h"
@@ -58,7 +59,10 @@ static enum sb_status wipe_slots(struct sb_store *store, const struct sb_keyring
         memset(header.slots, 0, sizeof(header.slots));
         header.sequence += header.sequence < INT64_MAX;
         sb_header_encode(&erased, &header, keyring ? keyring->master : NULL);
-    } else if (status != SB_INTEGRITY) { /* A damaged header may still hold whole slots. */
+    } else if (status == SB_INTEGRITY) { /* A damaged header may still hold whole slots. */
+        sb_header_encode(&erased, &(struct sb_header){.format = 2, .end = sb_find_end(store)}, NULL);
+        memset(erased.bytes, 0, SB_HEADER_MAGIC_BYTES);
+    } else {
         return status;
     }
     return sb_header_write(store, &erased, error);

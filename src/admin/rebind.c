@@ -8,6 +8,7 @@
 #include "superblocks/medium.h"
 #include "volume/commit/commit.h"
 #include "volume/commit/recover.h"
+#include "volume/commit/replay.h"
 #include "volume/core/keys.h"
 #include "volume/open/assemble.h"
 
@@ -24,7 +25,7 @@ static enum sb_status show(struct sb_volume *volume, const struct sb_open_option
     const struct sb_record *newest = &survey.found[0].record;
     *report = (struct sb_counter_report){
         .standing = verdict.standing,
-        .volume_version = newest->version,
+        .volume_version = sb_tip_version(newest),
         .counter_version = sb_anchor_version(&verdict.value, newest->uuid),
         .default_bump = counter ? counter->default_bump : SB_BUMP_DEFAULT,
         .writes_left = counter ? counter->writes_left : -1,
@@ -35,7 +36,7 @@ static enum sb_status show(struct sb_volume *volume, const struct sb_open_option
         sb_recover_refuse(&survey, &verdict, volume->store->name, &report->verdict);
 
     SB_TRY(sb_survey_records(&survey, volume->store, sb_master(volume), error));
-    *steady = report->verdict.status == SB_OK || newest->version == report->volume_version;
+    *steady = report->verdict.status == SB_OK || sb_tip_version(newest) == report->volume_version;
     return SB_OK;
 }
 
@@ -126,7 +127,7 @@ static enum sb_status prepare_counter(struct rebinding *job, struct sb_error *er
 
     enum sb_standing standing = sb_anchor_judge(&found, last, sb_master(volume));
     uint64_t version = sb_anchor_version(&found, last->uuid);
-    if (sb_standing_is_rollback(standing) && version >= last->version && !job->binding->force)
+    if (sb_standing_is_rollback(standing) && version >= sb_tip_version(last) && !job->binding->force)
         return sb_anchor_explain(standing, &found, last, volume->store->name,
                                  volume->counter->address, error);
     sb_commit_set_anchor(volume, &found);
@@ -187,6 +188,7 @@ static enum sb_status open_new(struct rebinding *job, struct sb_error *error)
                        "name another counter, such as a new file or RPMB slot",
                        volume->store->name, volume->counter->address, sb_term(KEEP_OLD));
     SB_TRY(sb_volume_equip(volume, &job->options, error));
+ SB_TRY(sb_replay(volume, &job->old.value, job->binding->force, error));
 
     uint64_t old_version = sb_anchor_version(&job->old.value, volume->record.uuid);
     sb_commit_skip_past(volume, old_version);
@@ -256,7 +258,7 @@ static enum sb_status retire_counter_of(struct rebinding *job, struct sb_record 
 
     struct sb_counter *counter;
     struct sb_counter_value retired;
-    uint64_t version = SB_MAX(sb_anchor_version(&found, record->uuid), record->version);
+    uint64_t version = SB_MAX(sb_anchor_version(&found, record->uuid), sb_tip_version(record));
     sb_anchor_retire(&retired, record->uuid, version, master);
     SB_TRY(open_counter_of(job, record, SB_COUNTER_WRITE, &counter, error));
     enum sb_status status = sb_counter_bump(counter, &found, &retired, error);

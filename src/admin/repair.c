@@ -59,10 +59,7 @@ static int give_up_page(struct mending *mending, struct sb_page *parent, unsigne
     if (!may_give_up(mending, failure) || !may_give_up(mending, verdict))
         return -EAGAIN;
 
-    /* The twin stays, since the last commit still refers to it; and so does a leaf's home. */
-    old.flags = (uint8_t)((old.flags & SB_TWIN) | SB_LOST_BELOW);
-    sb_link_encode(link, &old);
-    sb_tree_dirty(volume, parent);
+    sb_tree_give_up(volume, parent, index);
     return 0;
 }
 

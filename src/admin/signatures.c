@@ -11,6 +11,7 @@
 #include "base/files.h"
 #include "base/util.h"
 #include "format/header.h"
+#include "superblocks/tail.h"
 
 enum {
     BLOCK_BYTES = 4096
@@ -54,7 +55,7 @@ static int find_own(struct sb_signatures *signatures, struct sb_store *store)
     struct sb_header_block blocks[SB_HEADER_COPIES] = {0};
     for (unsigned copy = 0; copy < SB_HEADER_COPIES; copy++) {
         struct sb_header_block *block = &blocks[copy];
-        uint64_t offset = sb_header_offset(copy);
+        uint64_t offset = sb_header_offset(sb_find_end(store), copy);
         if (offset + sizeof(*block) > store->size)
             continue;
         int rc = sb_store_read(store, block, sizeof(*block), offset);
@@ -195,7 +196,7 @@ static int wipe_once(struct sb_wiping_store *wiping)
 static int wiping_write(struct sb_store *store, const struct sb_io *ios, size_t count)
 {
     for (size_t i = 0; i < count; i++)
-        if (ios[i].offset == sb_header_offset(0) && sb_header_recognise(ios[i].buffer))
+        if (ios[i].offset == sb_header_offset(0, 0) && sb_header_recognise(ios[i].buffer))
             wiping_of(store)->header_written = true;
     int rc = wipe_once(wiping_of(store));
     return rc ? rc : inner_of(store)->ops->write(inner_of(store), ios, count);

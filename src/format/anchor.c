@@ -13,7 +13,7 @@ enum {
     AT_MAC = 96,
 };
 
-static void encode(struct sb_counter_value *value, const uint8_t *uuid, uint64_t version,
+void sb_anchor_encode(struct sb_counter_value *value, const uint8_t *uuid, uint64_t version,
                    const uint8_t *hash, const uint8_t *master)
 {
     uint8_t *p = value->bytes;
@@ -32,13 +32,13 @@ static void encode(struct sb_counter_value *value, const uint8_t *uuid, uint64_t
 void sb_anchor_name(struct sb_counter_value *value, const struct sb_record *record,
                     const uint8_t master[static SB_KEY_BYTES])
 {
-    encode(value, record->uuid, record->version, record->hash, master);
+    sb_anchor_encode(value, record->uuid, sb_tip_version(record), sb_tip_hash(record), master);
 }
 
 void sb_anchor_retire(struct sb_counter_value *value, const uint8_t uuid[static SB_UUID_BYTES],
                       uint64_t version, const uint8_t master[static SB_KEY_BYTES])
 {
-    encode(value, uuid, version, NULL, master);
+    sb_anchor_encode(value, uuid, version, NULL, master);
 }
 
 static bool has_magic(const struct sb_counter_value *value)
@@ -73,13 +73,21 @@ bool sb_anchor_names(const struct sb_counter_value *value, const struct sb_recor
     return sb_equal(&name, value, sizeof(name));
 }
 
+/* Whether the value has the version and the hash of the record, or of one of its deltas. */
+static bool points_into(const struct sb_counter_value *value, const struct sb_record *record)
+{
+    uint64_t steps = sb_anchor_version(value, record->uuid) - record->version;
+    return steps <= record->deltas && !value->bytes[AT_RETIRED] &&
+           memcmp(value->bytes + AT_HASH, steps ? record->delta_hashes[steps - 1] : record->hash, SB_HASH_BYTES) == 0;
+}
+
 bool sb_anchor_claims(const struct sb_counter_value *value, const struct sb_record *record)
 {
     if (!claims_uuid(value, record->uuid))
         return false;
     if (value->bytes[AT_RETIRED])
-        return sb_anchor_version(value, record->uuid) <= record->version;
-    return memcmp(value->bytes + AT_HASH, record->hash, SB_HASH_BYTES) == 0 ||
+        return sb_anchor_version(value, record->uuid) <= sb_tip_version(record);
+ return points_into(value, record) ||
            memcmp(value, &record->base, sizeof(*value)) == 0;
 }
 
@@ -91,13 +99,13 @@ enum sb_standing sb_anchor_judge(const struct sb_counter_value *value,
         return SB_STANDING_FOREIGN;
     if (!sb_anchor_is_authentic(value, master))
         return SB_STANDING_UNREACHABLE;
-    if (sb_anchor_names(value, record, master) || sb_equal(value, &record->base, sizeof(*value)))
+    if (points_into(value, record) || sb_equal(value, &record->base, sizeof(*value)))
         return SB_STANDING_CURRENT;
     if (value->bytes[AT_RETIRED])
         return SB_STANDING_RETIRED;
 
     uint64_t version = sb_anchor_version(value, record->uuid);
-    if (version > record->version)
+    if (version > sb_tip_version(record))
         return SB_STANDING_AHEAD;
     if (version < sb_anchor_version(&record->base, record->uuid))
         return SB_STANDING_BEHIND;
@@ -144,27 +152,27 @@ enum sb_status sb_anchor_explain(enum sb_standing standing, const struct sb_coun
                        "rollback: %s is at version %" PRIu64 ", but its counter %s %s version "
                        "%" PRIu64 "; if you restored this copy yourself, accept it with %s, "
                        "or look at it with %s",
-                       volume, record->version, counter, rollbacks[standing], version,
+                       volume, sb_tip_version(record), counter, rollbacks[standing], version,
                        sb_term(FORCE), sb_term(RESCUE));
     case SB_STANDING_BEHIND:
         return sb_fail(error, SB_ROLLBACK,
                        "%s is at version %" PRIu64 ", but its counter %s is behind, at version "
                        "%" PRIu64 ": it is an old counter, or was put back; if there is no newer "
                        "one and you trust this copy, re-anchor it with sb-ctl counter set",
-                       volume, record->version, counter, version);
+                       volume, sb_tip_version(record), counter, version);
     case SB_STANDING_FOREIGN:
         return sb_fail(error, SB_ROLLBACK,
                        "%s is at version %" PRIu64 ", but the counter %s belongs to volume %s, at "
                        "version %" PRIu64 "; check that this is the right disk, and the right "
                        "counter",
-                       volume, record->version, counter,
+                       volume, sb_tip_version(record), counter,
                        sb_uuid_text(owner, value->bytes + AT_UUID),
                        sb_get_le64(value->bytes + AT_VERSION));
     case SB_STANDING_UNREACHABLE:
         return sb_fail(error, SB_UNREACHABLE,
                        "%s is at version %" PRIu64 ", but its counter %s is empty or damaged; if "
                        "you trust this copy, bind a new counter with sb-ctl counter set",
-                       volume, record->version, counter);
+                       volume, sb_tip_version(record), counter);
     }
     return SB_OK;
 }

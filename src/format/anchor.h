@@ -5,7 +5,7 @@
 
 /* How a counter stands against a volume. */
 enum sb_standing {
-    SB_STANDING_CURRENT,     /* it names the record, or its base */
+    SB_STANDING_CURRENT,     /* it names the record or a delta of it, or is its base */
     SB_STANDING_NONE,        /* the volume has no counter */
     SB_STANDING_AHEAD,       /* a rollback, or a restored backup */
     SB_STANDING_FORKED,      /* it follows another history */
@@ -17,7 +17,10 @@ enum sb_standing {
 
 const char *sb_standing_name(enum sb_standing standing);
 
-/* The value that names a record. */
+/* With `hash` NULL, the value is a retired one. */
+void sb_anchor_encode(struct sb_counter_value *value, const uint8_t *uuid, uint64_t version, const uint8_t *hash, const uint8_t *master);
+
+/* The value that names a record, or its last delta if it has any. */
 void sb_anchor_name(struct sb_counter_value *value, const struct sb_record *record,
                     const uint8_t master[static SB_KEY_BYTES]);
 

@@ -98,6 +98,17 @@ static inline unsigned sb_place_index(unsigned place)
     return place % SB_NUGGET_FLAKES;
 }
 
+/* Even authentic entries are bounded: the key may be that of a volume which a stranger made. */
+static inline bool sb_entries_are_sound(const struct sb_layout *layout, const uint8_t *data, size_t length)
+{
+    unsigned ciphers = layout->entry_bytes == SB_WIDE_ENTRY ? SB_CIPHER_COUNT : SB_FREESTYLE_FAST;
+    for (size_t at = 0; at < length; at += layout->entry_bytes)
+        if (data[at + SB_AT_CIPHER] >= ciphers ||
+            sb_place_spare(sb_get_le16(data + at + SB_AT_PLACE)) >= layout->spares)
+            return false;
+    return true;
+}
+
 /* Where a flake's entry is in its leaf. */
 static inline size_t sb_entry_at(const struct sb_layout *layout, uint64_t flake)
 {

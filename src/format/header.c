@@ -17,7 +17,11 @@ enum {
     AT_NUGGET_FLAKES = 48,
     AT_OPTIONAL = 56,
     AT_REQUIRED = 64,
-    AT_SLOTS = 448,
+    AT_END = 192,
+ AT_SECTOR_SIZE = 200,
+ AT_GENERATION = 204,
+ AT_LABEL = 256,
+ AT_SLOTS = 448,
     AT_MAC = 4032,
     AT_CHECKSUM = 4064,
 
@@ -63,6 +67,11 @@ uint64_t sb_header_sequence(const struct sb_header_block *block)
     return sb_get_le64(block->bytes + AT_SEQUENCE);
 }
 
+uint64_t sb_header_end(const struct sb_header_block *block)
+{
+    return sb_get_le32(block->bytes + AT_FORMAT) >= 2 ? sb_get_le64(block->bytes + AT_END) : 0;
+}
+
 bool sb_header_has_keys(const struct sb_header_block *block)
 {
     return !sb_is_zero(block->bytes + AT_SLOTS, AT_MAC - AT_SLOTS);
@@ -105,6 +114,12 @@ void sb_header_encode(struct sb_header_block *block, const struct sb_header *hea
     sb_put_le32(p + AT_FLAKE_BYTES, SB_BLOCK_BYTES);
     sb_put_le32(p + AT_NUGGET_FLAKES, SB_NUGGET_FLAKES);
     sb_put_le64(p + AT_OPTIONAL, header->optional_features);
+    if (header->format >= 2) {
+        sb_put_le64(p + AT_END, header->end);
+        sb_put_le32(p + AT_SECTOR_SIZE, header->sector_size);
+        sb_put_le32(p + AT_GENERATION, header->generation);
+        memcpy(p + AT_LABEL, header->label, strlen(header->label));
+    }
     for (size_t i = 0; i < SB_KEY_SLOTS; i++)
         if (header->slots[i].used)
             encode_slot(p + AT_SLOTS + i * SLOT_BYTES, &header->slots[i]);
@@ -119,7 +134,7 @@ static enum sb_status check_supported(const uint8_t *p, const char *name, struct
     if (format > SB_FORMAT_VERSION)
         return sb_fail(error, SB_IO, "%s has format %u, which is too new; upgrade StrongBox", name,
                        format);
-    /* Format 1 defines no required feature. */
+    /* No format defines a required feature yet. */
     for (size_t i = 0; i < REQUIRED_FEATURES; i++) {
         const uint8_t *feature = p + AT_REQUIRED + i * FEATURE_BYTES;
         if (!sb_is_zero(feature, FEATURE_BYTES))
@@ -128,6 +143,15 @@ static enum sb_status check_supported(const uint8_t *p, const char *name, struct
                            name, FEATURE_BYTES, (const char *)feature);
     }
     return SB_OK;
+}
+
+static bool decode_format_2(struct sb_header *header, const uint8_t *p)
+{
+    header->end = sb_get_le64(p + AT_END);
+    header->sector_size = sb_get_le32(p + AT_SECTOR_SIZE);
+    header->generation = sb_get_le32(p + AT_GENERATION);
+    memcpy(header->label, p + AT_LABEL, SB_LABEL_BYTES);
+    return sb_is_possible_end(header->end) && (header->sector_size == 512 || header->sector_size == SB_BLOCK_BYTES);
 }
 
 static bool decode_fields(struct sb_header *header, const uint8_t *p)
@@ -144,7 +168,7 @@ static bool decode_fields(struct sb_header *header, const uint8_t *p)
         if (!decode_slot(&header->slots[i], p + AT_SLOTS + i * SLOT_BYTES))
             return false;
 
-    return header->format == SB_FORMAT_VERSION && header->sequence <= INT64_MAX &&
+    return (header->format == 1 || (header->format == 2 && decode_format_2(header, p))) && header->sequence <= INT64_MAX &&
            (header->entry_bytes == SB_NARROW_ENTRY || header->entry_bytes == SB_WIDE_ENTRY) &&
            header->spares >= SB_MIN_SPARES && header->spares <= SB_MAX_SPARES &&
            sb_get_le32(p + AT_FLAKE_BYTES) == SB_BLOCK_BYTES &&

@@ -10,7 +10,8 @@
 #include "crypto/keys.h"
 
 enum {
-    SB_FORMAT_VERSION = 1,
+    SB_FORMAT_VERSION = 2, /* the newest */
+ SB_LABEL_BYTES = 64,
     SB_HEADER_BYTES = 4096,
     SB_HEADER_COPIES = 2,
     SB_HEADER_MAGIC_BYTES = 8,
@@ -32,6 +33,11 @@ struct sb_header {
     uint32_t entry_bytes; /* of a flake's entry: 32, or 256 where Freestyle is permitted */
     uint32_t spares;
     uint64_t optional_features;
+    /* Format 2; zeros in format 1. */
+    uint64_t end; /* of the tail */
+    uint32_t sector_size; /* that a kernel device should have */
+    uint32_t generation; /* of the master key */
+    char label[SB_LABEL_BYTES + 1];
     struct sb_key_slot slots[SB_KEY_SLOTS];
 };
 
@@ -63,4 +69,5 @@ bool sb_header_holds(const struct sb_header_block *block, const uint8_t *master)
 
 /* What an intact block claims. */
 uint64_t sb_header_sequence(const struct sb_header_block *block);
+uint64_t sb_header_end(const struct sb_header_block *block);
 bool sb_header_has_keys(const struct sb_header_block *block);

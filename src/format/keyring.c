@@ -22,7 +22,7 @@ enum sb_status sb_keyring_new(struct sb_keyring **keyring, unsigned entry_bytes,
 {
     SB_TRY(allocate(keyring, error));
     struct sb_header *header = &(*keyring)->header;
-    header->format = SB_FORMAT_VERSION;
+    header->format = 1;
     header->entry_bytes = entry_bytes;
     header->spares = spares;
     sb_random(header->uuid, SB_UUID_BYTES);

@@ -39,7 +39,7 @@ const struct sb_header_block *sb_keyring_encode(struct sb_keyring *keyring);
 
 void sb_keyring_free(struct sb_keyring *keyring);
 
-/* A random master key and UUID, and no key slots. */
+/* A random master key and UUID, and no key slots, in format 1. */
 enum sb_status sb_keyring_new(struct sb_keyring **keyring, unsigned entry_bytes, unsigned spares,
                               struct sb_error *error);
 

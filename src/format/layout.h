@@ -1,6 +1,6 @@
 /*
  * Where everything is on the store. No position depends on the volume's size or the tree's depth,
- * so a volume grows by appending. docs/format.md draws the picture.
+ * so a volume grows by appending, and moving its tail. docs/format.md draws the picture.
  */
 #pragma once
 
@@ -29,16 +29,27 @@ enum {
 
     SB_RECORD_PLACES = 2,
     SB_RECORD_COPIES = 2,
+
+    /* Format 2. The table of taken spare places is kept in pages, as a level of its own. */
+    SB_LOG_BLOCKS = 128,
+    SB_RESERVE_BLOCKS = 64,
+    SB_TABLE_LEVEL = 7,
+    SB_TABLE_PAGE_SPARES = 2,
+    SB_TABLE_PAGES = SB_MAX_SPARES / SB_TABLE_PAGE_SPARES,
 };
 
 #define SB_NUGGET_BYTES SB_MIB
 #define SB_FRONT_BYTES (2 * SB_MIB) /* headers, commit records and the finished mark */
 #define SB_MARK_OFFSET (192 * SB_KIB)
+#define SB_RESERVE_OFFSET (SB_MIB + 192 * SB_KIB)
+#define SB_TAIL_BYTES (4 * SB_MIB) /* format 2: ballast, then the second copies */
+#define SB_TAIL_COPIES_BYTES (1280 * SB_KIB)
 
 struct sb_layout {
     unsigned entry_bytes;
     unsigned leaf_flakes;
     unsigned spares;
+ uint64_t end; /* of the tail; 0 in format 1, which has none */
 };
 
 struct sb_layout sb_layout_of(unsigned entry_bytes, unsigned spares);
@@ -46,13 +57,16 @@ struct sb_layout sb_layout_of(unsigned entry_bytes, unsigned spares);
 /* The layout that a new volume of this many nuggets gets. */
 struct sb_layout sb_layout_choose(bool wide, uint64_t nuggets);
 
-/* The most nuggets that a new volume can have on a store of this size. */
+/* The most nuggets that a new volume can have on a store of this size, leaving out any tail. */
 uint64_t sb_layout_fit(bool wide, uint64_t store_bytes);
 
+/* The least that the store must have, with the tail if there is one. */
 uint64_t sb_layout_store_bytes(const struct sb_layout *layout, uint64_t nuggets);
 
-uint64_t sb_header_offset(unsigned copy);
-uint64_t sb_record_offset(unsigned place, unsigned copy);
+/* `end` is as in the layout. */
+uint64_t sb_header_offset(uint64_t end, unsigned copy);
+uint64_t sb_record_offset(uint64_t end, unsigned place, unsigned copy);
+uint64_t sb_log_offset(uint64_t end, unsigned index, unsigned copy);
 uint64_t sb_slot_offset(const struct sb_layout *layout, uint64_t slot);
 uint64_t sb_page_offset(const struct sb_layout *layout, unsigned level, uint64_t index,
                         unsigned twin, unsigned copy);
@@ -62,6 +76,11 @@ uint64_t sb_level_pages(const struct sb_layout *layout, uint64_t nuggets, unsign
 
 /* The lowest level whose links all fit in the commit record. */
 unsigned sb_top_level(const struct sb_layout *layout, uint64_t nuggets);
+
+static inline bool sb_is_possible_end(uint64_t end)
+{
+    return end % SB_BLOCK_BYTES == 0 && end > SB_FRONT_BYTES + SB_TAIL_BYTES && end <= INT64_MAX;
+}
 
 static inline unsigned sb_page_copies(unsigned level)
 {

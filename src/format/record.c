@@ -4,7 +4,7 @@
 #include <string.h>
 
 #include "base/bytes.h"
-#include "format/entry.h"
+#include "format/parts.h"
 
 static const char record_magic[8] = {'S', 'B', 'X', 'C', 'O', 'M', 'I', 'T'};
 static const char mark_magic[8] = {'S', 'B', 'X', 'F', 'I', 'N', 'I', 'S'};
@@ -28,6 +28,7 @@ enum {
 
     CONVERTING = 1 << 0,
     HAS_DEVICE_KEY = 1 << 1,
+ HAS_PARTS = 1 << 2,
 
     REGION_BYTES = 224,
     REGION_SIZE = 8,
@@ -39,8 +40,7 @@ enum {
     HASHING_STACK_BYTES = 4096,
 };
 
-_Static_assert(AT_REGIONS + SB_MAX_REGIONS * REGION_BYTES + SB_COUNTER_ADDRESS_MAX +
-                       TRAILER_BYTES <=
+_Static_assert(AT_REGIONS + SB_MAX_REGIONS * REGION_BYTES + SB_COUNTER_ADDRESS_MAX + SB_PARTS_MAX_BYTES + TRAILER_BYTES <=
                    SB_RECORD_MAX_BYTES,
                "the longest record fits");
 
@@ -81,14 +81,15 @@ size_t sb_record_encode(uint8_t bytes[static SB_RECORD_MAX_BYTES], struct sb_rec
                         const uint8_t master[static SB_KEY_BYTES])
 {
     size_t address_length = strlen(record->counter);
-    size_t used = address_offset(record->regions) + address_length + TRAILER_BYTES;
-    size_t length = (size_t)sb_div_up(used, SB_BLOCK_BYTES) * SB_BLOCK_BYTES;
+    size_t used = address_offset(record->regions) + address_length;
+    memset(bytes, 0, SB_RECORD_MAX_BYTES);
+    used += record->end ? sb_parts_encode(bytes + used, record) : 0;
+    size_t length = (size_t)sb_div_up(used + TRAILER_BYTES, SB_BLOCK_BYTES) * SB_BLOCK_BYTES;
 
-    memset(bytes, 0, length);
     memcpy(bytes, record_magic, sizeof(record_magic));
     sb_put_le32(bytes + AT_LENGTH, (uint32_t)length);
     sb_put_le32(bytes + AT_FLAGS, (record->converting ? CONVERTING : 0U) |
-                                      (record->has_device_key ? HAS_DEVICE_KEY : 0U));
+                                      (record->has_device_key ? HAS_DEVICE_KEY : 0U) | (record->end ? HAS_PARTS : 0U));
     memcpy(bytes + AT_UUID, record->uuid, SB_UUID_BYTES);
     sb_put_le64(bytes + AT_VERSION, record->version);
     memcpy(bytes + AT_BASE, record->base.bytes, SB_COUNTER_VALUE_BYTES);
@@ -106,8 +107,9 @@ size_t sb_record_encode(uint8_t bytes[static SB_RECORD_MAX_BYTES], struct sb_rec
     memcpy(bytes + address_offset(record->regions), record->counter, address_length);
 
     sb_derive(bytes + length - TRAILER_BYTES, master, "commit", bytes, length - TRAILER_BYTES);
-    sb_hash(record->hash, bytes, length - SB_HASH_BYTES);
-    memcpy(bytes + length - SB_HASH_BYTES, record->hash, SB_HASH_BYTES);
+    sb_hash(bytes + length - SB_HASH_BYTES, bytes, length - SB_HASH_BYTES);
+ if (!record->aliased)
+ memcpy(record->hash, bytes + length - SB_HASH_BYTES, SB_HASH_BYTES);
     sb_wipe_stack(HASHING_STACK_BYTES);
     return length;
 }
@@ -143,7 +145,7 @@ static bool decode_fields(struct sb_record *record, const uint8_t *bytes, size_t
     uint32_t flags = sb_get_le32(bytes + AT_FLAGS);
     uint32_t address_length = sb_get_le32(bytes + AT_ADDRESS_LENGTH);
     record->regions = bytes[AT_REGION_COUNT];
-    if (flags > (CONVERTING | HAS_DEVICE_KEY) || record->regions > SB_MAX_REGIONS ||
+    if (flags > (CONVERTING | HAS_DEVICE_KEY | HAS_PARTS) || record->regions > SB_MAX_REGIONS ||
         address_length >= SB_COUNTER_ADDRESS_MAX ||
         address_offset(record->regions) + address_length + TRAILER_BYTES > length)
         return false;
@@ -164,8 +166,9 @@ static bool decode_fields(struct sb_record *record, const uint8_t *bytes, size_t
         if (!decode_region(&record->region[i], bytes + address_offset(i)))
             return false;
     memcpy(record->counter, bytes + address_offset(record->regions), address_length);
-    return strlen(record->counter) == address_length && record->version <= INT64_MAX &&
-           regions_agree(record);
+    size_t used = address_offset(record->regions) + address_length;
+    return strlen(record->counter) == address_length && record->version <= INT64_MAX && regions_agree(record) &&
+        (!(flags & HAS_PARTS) || sb_parts_decode(record, bytes + used, length - TRAILER_BYTES - used));
 }
 
 int sb_record_decode(struct sb_record *record, const uint8_t *bytes, size_t available,
@@ -193,7 +196,7 @@ bool sb_record_has_journal(const struct sb_record *record)
     for (size_t at = SB_AT_FLAGS; at < sizeof(record->roots); at += SB_LINK_BYTES)
         if (record->roots[at] & SB_JOURNAL)
             return true;
-    return false;
+ return record->deltas > 0;
 }
 
 void sb_record_drop_mirror_keys(struct sb_record *record)

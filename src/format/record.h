@@ -4,11 +4,10 @@
 #include <string.h>
 
 #include "counter/counter.h"
-#include "crypto/cipher.h"
-#include "format/layout.h"
+#include "format/entry.h"
 
 enum {
-    SB_RECORD_MAX_BYTES = 3 * SB_BLOCK_BYTES,
+    SB_RECORD_MAX_BYTES = 4 * SB_BLOCK_BYTES,
     SB_MAX_REGIONS = 8,
 };
 #define SB_MAX_VOLUME_BYTES (UINT64_C(1) << 50)
@@ -48,6 +47,16 @@ struct sb_record {
     uint8_t wrapped_device_key[SB_WRAPPED_BYTES];
     char counter[SB_COUNTER_ADDRESS_MAX];
     uint8_t hash[SB_HASH_BYTES]; /* set by encoding and decoding */
+
+    /* Format 2: its parts (parts.h). */
+    uint64_t end; /* as in the header; 0 for a record that has no parts */
+    bool aliased; /* it was rewritten in place, and `hash` is still what it was before that */
+    unsigned table_pages; /* 0 if the taken spare places must be found in the leaves */
+    struct sb_link table[SB_TABLE_PAGES];
+
+    /* Not among its bytes: the deltas that follow it in the log. Each has the next version. */
+    unsigned deltas;
+    uint8_t delta_hashes[SB_LOG_BLOCKS][SB_HASH_BYTES];
 };
 
 /* A record holds wrapped keys, which a panic must leave nowhere: wipe each that goes out of use. */
@@ -56,7 +65,18 @@ static inline void sb_record_wipe(struct sb_record *record)
     sb_wipe(record, sizeof(*record));
 }
 
-/* Whether the commit wrote any page. */
+/* The state that a record and its deltas lead to, which is what a counter or a mark names. */
+static inline uint64_t sb_tip_version(const struct sb_record *record)
+{
+    return record->version + record->deltas;
+}
+
+static inline const uint8_t *sb_tip_hash(const struct sb_record *record)
+{
+    return record->deltas ? record->delta_hashes[record->deltas - 1] : record->hash;
+}
+
+/* Whether the commit wrote any page, or has any delta. */
 bool sb_record_has_journal(const struct sb_record *record);
 
 /* Marks every region but the last as destroyed. */

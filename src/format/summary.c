@@ -5,7 +5,7 @@
 void sb_record_summarise(struct sb_summary *summary, const struct sb_record *record)
 {
     *summary = (struct sb_summary){
-        .version = record->version,
+        .version = sb_tip_version(record),
         .base_version = sb_anchor_version(&record->base, record->uuid),
         .strategy = (enum sb_strategy)record->strategy,
         .active = record->active,

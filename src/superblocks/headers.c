@@ -5,25 +5,37 @@
 #include "base/log.h"
 #include "superblocks/medium.h"
 #include "superblocks/records.h"
+#include "superblocks/tail.h"
 
-static int read_copy(struct sb_header_block *block, struct sb_store *store, unsigned copy)
+static int read_copy(struct sb_header_block *block, struct sb_store *store, uint64_t offset)
 {
     int rc = 0;
-    bool present = store->size >= sb_header_offset(copy) + sizeof(*block);
+    bool present = store->size >= offset + sizeof(*block);
     if (present)
-        rc = sb_store_read(store, block, sizeof(*block), sb_header_offset(copy));
+        rc = sb_store_read(store, block, sizeof(*block), offset);
     if (!present || rc != 0)
         memset(block, 0, sizeof(*block));
     return rc;
 }
 
-int sb_header_fetch(struct sb_header_block *block, struct sb_store *store, unsigned copy)
+static int fetch(struct sb_header_block *block, struct sb_store *store, uint64_t offset)
 {
     unsigned readings = 0;
-    int rc = read_copy(block, store, copy);
+    int rc = read_copy(block, store, offset);
     while (!sb_header_holds(block, NULL) && sb_read_again(store, &readings))
-        rc = read_copy(block, store, copy);
+        rc = read_copy(block, store, offset);
     return rc;
+}
+
+int sb_header_fetch(struct sb_header_block *block, struct sb_store *store, unsigned copy)
+{
+    return fetch(block, store, sb_header_offset(copy ? sb_find_end(store) : 0, copy));
+}
+
+/* Where a copy of this header belongs. */
+static uint64_t place_of(const struct sb_header_block *block, unsigned copy)
+{
+    return sb_header_offset(sb_header_end(block), copy);
 }
 
 /* Commit records tell a volume that has lost its headers from something that never was one. */
@@ -60,7 +72,7 @@ enum sb_status sb_header_read(struct sb_header_block copies[static SB_HEADER_COP
 enum sb_status sb_header_put(struct sb_store *store, const struct sb_header_block *block,
                              unsigned copy, struct sb_error *error)
 {
-    int rc = sb_store_write(store, block, sizeof(*block), sb_header_offset(copy));
+    int rc = sb_store_write(store, block, sizeof(*block), place_of(block, copy));
     if (rc == 0)
         rc = store->ops->barrier(store);
     return rc ? sb_fail_errno(error, rc, "cannot write the header of %s", store->name) : SB_OK;
@@ -70,7 +82,7 @@ enum sb_status sb_header_put(struct sb_store *store, const struct sb_header_bloc
 static uint64_t worth(struct sb_store *store, unsigned copy, const struct sb_header_block *wanted)
 {
     struct sb_header_block block;
-    if (sb_header_fetch(&block, store, copy) != 0)
+    if (fetch(&block, store, place_of(wanted, copy)) != 0)
         return 1; /* It may be whole, so it is worth more than one that is known not to be. */
     if (memcmp(&block, wanted, sizeof(block)) == 0)
         return UINT64_MAX;
@@ -82,7 +94,7 @@ bool sb_header_reads_back(struct sb_store *store, const struct sb_header_block *
 {
     struct sb_header_block stored;
     for (unsigned readings = 0; readings < SB_READINGS; readings++)
-        if (store->ops->drop_cache(store) == 0 && read_copy(&stored, store, copy) == 0 &&
+        if (store->ops->drop_cache(store) == 0 && read_copy(&stored, store, place_of(block, copy)) == 0 &&
             memcmp(&stored, block, sizeof(stored)) == 0)
             return true;
     return false;

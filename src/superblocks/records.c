@@ -2,7 +2,9 @@
 
 #include <errno.h>
 
+#include "superblocks/log.h"
 #include "superblocks/medium.h"
+#include "superblocks/tail.h"
 
 __attribute__((noinline)) static int read_once(struct sb_record *record, struct sb_store *store,
                                                uint64_t offset, const uint8_t *master)
@@ -18,13 +20,13 @@ __attribute__((noinline)) static int read_once(struct sb_record *record, struct 
     return sb_record_decode(record, bytes, length, master);
 }
 
-int sb_record_read(struct sb_record *record, struct sb_store *store, unsigned place, unsigned copy,
+int sb_record_read(struct sb_record *record, struct sb_store *store, uint64_t end, unsigned place, unsigned copy,
                    const uint8_t *master)
 {
     unsigned readings = 0;
     int rc;
     do
-        rc = read_once(record, store, sb_record_offset(place, copy), master);
+        rc = read_once(record, store, sb_record_offset(end, place, copy), master);
     while (rc == -EBADMSG && sb_read_again(store, &readings));
     sb_wipe_stack((size_t)2 * SB_RECORD_MAX_BYTES);
     return rc;
@@ -32,9 +34,13 @@ int sb_record_read(struct sb_record *record, struct sb_store *store, unsigned pl
 
 static void add_candidate(struct sb_survey *survey, const struct sb_record *record, unsigned place)
 {
-    for (unsigned i = 0; i < survey->count; i++)
-        if (memcmp(survey->found[i].record.hash, record->hash, SB_HASH_BYTES) == 0)
-            return;
+    for (unsigned i = 0; i < survey->count; i++) {
+        if (memcmp(survey->found[i].record.hash, record->hash, SB_HASH_BYTES) != 0)
+            continue;
+        if (record->aliased) /* A panic that has begun is to be finished. */
+            survey->found[i].record = *record;
+        return;
+    }
     unsigned at = survey->count++;
     for (; at > 0 && survey->found[at - 1].record.version < record->version; at--)
         survey->found[at] = survey->found[at - 1];
@@ -45,7 +51,8 @@ static void add_candidate(struct sb_survey *survey, const struct sb_record *reco
 enum sb_status sb_survey_records(struct sb_survey *survey, struct sb_store *store,
                                  const uint8_t *master, struct sb_error *error)
 {
-    survey->count = 0;
+    uint64_t end = sb_find_end(store);
+ survey->count = 0;
     survey->incomplete = false;
     for (unsigned place = 0; place < SB_RECORD_PLACES; place++) {
         /* A finished commit is in both copies of its place, so one whole copy speaks for both. */
@@ -53,7 +60,7 @@ enum sb_status sb_survey_records(struct sb_survey *survey, struct sb_store *stor
         bool unread = false;
         for (unsigned copy = 0; copy < SB_RECORD_COPIES; copy++) {
             SB_AUTO(sb_record_wipe) struct sb_record record;
-            int rc = sb_record_read(&record, store, place, copy, master);
+            int rc = sb_record_read(&record, store, end, place, copy, master);
             if (rc == -ENOTSUP && master)
                 return sb_fail(error, SB_IO,
                                "the commit record of %s is too new; upgrade StrongBox",
@@ -66,6 +73,9 @@ enum sb_status sb_survey_records(struct sb_survey *survey, struct sb_store *stor
         survey->incomplete |= unread && !whole;
     }
 
+    for (struct sb_candidate *at = survey->found; at < survey->found + survey->count; at++)
+        if (at->record.end)
+            survey->incomplete |= sb_log_follow(&at->record, store, end ? end : at->record.end, master) != 0;
     if (survey->count > 0)
         return SB_OK;
     if (survey->incomplete)
@@ -82,12 +92,13 @@ enum sb_status sb_dump_records(struct sb_store *store,
                                struct sb_error *error)
 {
     SB_TRY(sb_crypto_init(error));
-    for (unsigned place = 0; place < SB_RECORD_PLACES; place++) {
+ uint64_t end = sb_find_end(store);
+ for (unsigned place = 0; place < SB_RECORD_PLACES; place++) {
         for (unsigned copy = 0; copy < SB_RECORD_COPIES; copy++) {
             SB_AUTO(sb_record_wipe) struct sb_record record;
             struct sb_record_dump *dump = &dumps[place][copy];
-            *dump = (struct sb_record_dump){.offset = sb_record_offset(place, copy)};
-            dump->intact = sb_record_read(&record, store, place, copy, NULL) == 0;
+            *dump = (struct sb_record_dump){.offset = sb_record_offset(end, place, copy)};
+            dump->intact = sb_record_read(&record, store, end, place, copy, NULL) == 0;
             if (dump->intact) {
                 memcpy(dump->hash, record.hash, SB_HASH_BYTES);
                 sb_record_summarise(&dump->summary, &record);

@@ -5,7 +5,7 @@
 #include "store/store.h"
 
 /* Reads and decodes one copy. Any other errno than those of sb_record_decode() is the store's. */
-int sb_record_read(struct sb_record *record, struct sb_store *store, unsigned place, unsigned copy,
+int sb_record_read(struct sb_record *record, struct sb_store *store, uint64_t end, unsigned place, unsigned copy,
                    const uint8_t *master);
 
 struct sb_candidate {
@@ -13,7 +13,7 @@ struct sb_candidate {
     unsigned place;
 };
 
-/* The commit records on a store. */
+/* The commit records on a store, each with the deltas that follow it. */
 struct sb_survey {
     unsigned count;
     struct sb_candidate found[SB_RECORD_PLACES * SB_RECORD_COPIES]; /* newest first, each once */

@@ -1,8 +1,8 @@
 add_library(sb_volume STATIC
   core/claim.c core/keys.c core/state.c core/store_io.c core/workspace.c
   tree/page.c tree/snapshot.c tree/tree.c
-  space/discard.c space/span.c space/span_io.c space/spares.c
-  commit/commit.c commit/copies.c commit/recover.c commit/schedule.c
+  space/changes.c space/discard.c space/span.c space/span_io.c space/spares.c space/table.c
+  commit/commit.c commit/copies.c commit/log.c commit/recover.c commit/replay.c commit/schedule.c
   settle/adopt.c settle/move.c settle/settle.c
   io/change.c
   regions/convert.c regions/panic.c regions/strategy.c

@@ -71,13 +71,13 @@ static void header_changed_while_open(void **state)
 {
     (void)state;
     fixture_open(&victim);
-    sim_flip(victim.sim, sb_header_offset(0) + 100);
+    sim_flip(victim.sim, sb_header_offset(0, 0) + 100);
     sb_volume_check_copies(victim.volume, &(unsigned){0});
     assert_int_equal(logged("header"), 1);
     fixture_write(&victim, 0, FLAKES, NEW);
     fixture_flush(&victim);
 
-    sim_flip(victim.sim, sb_header_offset(1) + 100);
+    sim_flip(victim.sim, sb_header_offset(0, 1) + 100);
     sb_volume_check_copies(victim.volume, &(unsigned){0});
     assert_non_null(strstr(fixture_info(&victim).failure, "header"));
     assert_int_equal(fixture_try_write(&victim, 0, 1, NEWER), -EROFS);

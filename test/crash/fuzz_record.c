@@ -75,7 +75,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
     struct fixture fixture;
     fixture_fork(&fixture, &original, sim_clone(original.sim));
     for (unsigned i = 0; i < SB_RECORD_PLACES * SB_RECORD_COPIES; i++)
-        sim_poke(fixture.sim, bytes, sizeof(bytes), sb_record_offset(i / 2, i % 2));
+        sim_poke(fixture.sim, bytes, sizeof(bytes), sb_record_offset(0, i / 2, i % 2));
     struct sb_record_dump dumps[SB_RECORD_PLACES][SB_RECORD_COPIES];
     sb_dump_records(sim_store(fixture.sim), dumps, &fixture.error);
     if (fixture_try_open(&fixture) == SB_OK)

@@ -242,7 +242,7 @@ static void rule_4_looks_at_all_four_copies(void **state)
     for (unsigned i = 0; i < SB_RECORD_PLACES * SB_RECORD_COPIES; i++) {
         struct fixture after;
         fixture_fork(&after, fixture, sim_clone(fixture->sim));
-        sim_flip(after.sim, sb_record_offset(i / SB_RECORD_COPIES, i % SB_RECORD_COPIES) + 300);
+        sim_flip(after.sim, sb_record_offset(0, i / SB_RECORD_COPIES, i % SB_RECORD_COPIES) + 300);
         fixture_open(&after);
         fixture_expect(&after, 1, 1, 2);
         fixture_free(&after);

@@ -208,12 +208,13 @@ static void header_restore(struct trial *trial)
     scatter(trial, 4);
     trial_close(trial);
 
-    struct sb_header_block garbage;
+    uint64_t end = backup.keyring->header.end;
+ struct sb_header_block garbage;
     memset(&garbage, 0xee, sizeof(garbage));
     uint64_t destroyed = trial->faulty ? 0 : work_below(trial, 1 << SB_HEADER_COPIES);
     for (unsigned copy = 0; copy < SB_HEADER_COPIES; copy++) {
         if (destroyed >> copy & 1)
-            sim_poke(fixture->sim, &garbage, sizeof(garbage), sb_header_offset(copy));
+            sim_poke(fixture->sim, &garbage, sizeof(garbage), sb_header_offset(end, copy));
     }
     if (destroyed == (1 << SB_HEADER_COPIES) - 1)
         trial_set_fact(trial, FACT_KEY, 0);

@@ -143,7 +143,7 @@ static void a_panic_leaves_no_copy_of_the_key(void **state)
     fixture_open(&fixture);
     fixture_write(&fixture, 0, 4, 1);
     fixture_flush(&fixture);
-    assert_int_equal(sb_record_read(&record, sim_store(fixture.sim), 0, 0, NULL), 0);
+    assert_int_equal(sb_record_read(&record, sim_store(fixture.sim), 0, 0, 0, NULL), 0);
     const uint8_t *wrapped = record.region[0].wrapped_key;
     assert_true(holds_key(fixture.sim, wrapped));
 
@@ -233,7 +233,7 @@ static void a_panic_destroys_the_keys_whatever_has_failed(void **state)
         fixture_open(&fixture);
         fixture_write(&fixture, 0, 4, 1);
         fixture_flush(&fixture);
-        assert_int_equal(sb_record_read(&record, sim_store(fixture.sim), 0, 0, NULL), 0);
+        assert_int_equal(sb_record_read(&record, sim_store(fixture.sim), 0, 0, 0, NULL), 0);
         const uint8_t *wrapped = record.region[0].wrapped_key;
         cause(&fixture, round / 2);
 
@@ -310,8 +310,8 @@ static void a_panic_lends_no_old_state_the_name_of_a_newer_record(void **state)
     fixture_write(&fixture, 0, 1, 1);
     fixture_flush(&fixture);
     fixture_kill(&fixture);
-    sim_peek(fixture.sim, newer, sizeof(newer), sb_record_offset(newest_place(fixture.sim), 0));
-    sim_poke(old, newer, sizeof(newer), sb_record_offset(newest_place(old), 0));
+    sim_peek(fixture.sim, newer, sizeof(newer), sb_record_offset(0, newest_place(fixture.sim), 0));
+    sim_poke(old, newer, sizeof(newer), sb_record_offset(0, newest_place(old), 0));
     sim_restore_store(fixture.sim, old);
     panic_closed(&fixture);
     assert_int_equal(fixture_try_open(&fixture), SB_ROLLBACK);

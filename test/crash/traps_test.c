@@ -290,7 +290,7 @@ static void a_header_that_is_whole_only_in_the_cache_goes_first(void **state)
 {
     struct fixture *fixture = *state;
     fixture_close(fixture);
-    sim_flip(fixture->sim, sb_header_offset(0) + 100);
+    sim_flip(fixture->sim, sb_header_offset(0, 0) + 100);
     sim_fail(fixture->sim, SIM_BARRIER, (struct sim_fault){.after = 1, .effect = SIM_NOTHING});
     assert_int_equal(write_header(fixture), SB_IO);
     expect_a_header_after_a_torn_write(fixture);
@@ -300,8 +300,8 @@ static void a_damaged_header_goes_before_an_unreadable_one(void **state)
 {
     struct fixture *fixture = *state;
     fixture_close(fixture);
-    sim_flip(fixture->sim, sb_header_offset(1) + 100);
-    sim_fail_range(fixture->sim, SIM_READ, sb_header_offset(0), 1);
+    sim_flip(fixture->sim, sb_header_offset(0, 1) + 100);
+    sim_fail_range(fixture->sim, SIM_READ, sb_header_offset(0, 0), 1);
     expect_a_header_after_a_torn_write(fixture);
 }
 

@@ -83,7 +83,7 @@ static void a_passing_fault_does_not_hide_the_newer_copy(void **state)
     struct fixture *f = *state;
     struct sb_header_block stale = f->keyring->block;
     assert_succeeds(replace_key(f), &f->error);
-    sim_poke(f->sim, &stale, sizeof(stale), sb_header_offset(1));
+    sim_poke(f->sim, &stale, sizeof(stale), sb_header_offset(0, 1));
     f->format.passphrase = other;
     for (size_t i = 0; i < SB_COUNT_OF(passing); i++) {
         sim_fail(f->sim, SIM_READ, passing[i]);

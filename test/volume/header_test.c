@@ -31,7 +31,7 @@ static int free_volume(void **state)
 static struct sb_header_block header_copy(struct fixture *f, unsigned copy)
 {
     struct sb_header_block block;
-    sim_peek(f->sim, &block, sizeof(block), sb_header_offset(copy));
+    sim_peek(f->sim, &block, sizeof(block), sb_header_offset(0, copy));
     return block;
 }
 
@@ -41,7 +41,7 @@ static void forge(struct fixture *f, unsigned copy, size_t at, const char *bytes
     struct sb_header_block block = header_copy(f, copy);
     memcpy(block.bytes + at, bytes, strlen(bytes));
     sb_hash(block.bytes + AT_CHECKSUM, block.bytes, AT_CHECKSUM);
-    sim_poke(f->sim, &block, sizeof(block), sb_header_offset(copy));
+    sim_poke(f->sim, &block, sizeof(block), sb_header_offset(0, copy));
 }
 
 static void expect_healed_by_an_open(struct fixture *f)
@@ -57,7 +57,7 @@ static void expect_healed_by_an_open(struct fixture *f)
 static void one_damaged_copy_is_restored(void **state)
 {
     for (unsigned copy = 0; copy < SB_HEADER_COPIES; copy++) {
-        sim_flip(((struct fixture *)*state)->sim, sb_header_offset(copy) + AT_FIRST_SLOT + 40);
+        sim_flip(((struct fixture *)*state)->sim, sb_header_offset(0, copy) + AT_FIRST_SLOT + 40);
         expect_healed_by_an_open(*state);
     }
 }
@@ -66,7 +66,7 @@ static void damage_is_not_a_wrong_passphrase(void **state)
 {
     struct fixture *f = *state;
     for (unsigned copy = 0; copy < SB_HEADER_COPIES; copy++)
-        sim_flip(f->sim, sb_header_offset(copy) + AT_FIRST_SLOT + 40);
+        sim_flip(f->sim, sb_header_offset(0, copy) + AT_FIRST_SLOT + 40);
     assert_fails(fixture_try_unlock(f), SB_INTEGRITY, &f->error, "damaged");
 }
 
@@ -105,7 +105,7 @@ static void a_stale_copy_does_not_bring_back_a_removed_key(void **state)
     sb_keyring_clear_slot(f->keyring, 0);
     assert_succeeds(sb_header_write(sim_store(f->sim), sb_keyring_encode(f->keyring), &f->error),
                     &f->error);
-    sim_poke(f->sim, &stale, sizeof(stale), sb_header_offset(0));
+    sim_poke(f->sim, &stale, sizeof(stale), sb_header_offset(0, 0));
 
     assert_fails(fixture_try_unlock(f), SB_DENIED, &f->error, "wrong passphrase");
     f->format.passphrase = other;

@@ -82,7 +82,7 @@ static bool has_magic(const struct sample *sample, const struct magic *magic)
 static bool has_header(const struct sample *sample, unsigned copy)
 {
     struct sb_header_block block;
-    return sb_pread_all(sample->fd, &block, sizeof(block), sb_header_offset(copy)) == 0 &&
+    return sb_pread_all(sample->fd, &block, sizeof(block), sb_header_offset(0, copy)) == 0 &&
            sb_header_recognise(&block);
 }
 

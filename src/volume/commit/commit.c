@@ -7,6 +7,7 @@
 #include "volume/commit/private.h"
 #include "volume/core/keys.h"
 #include "volume/core/store_io.h"
+#include "volume/space/changes.h"
 #include "volume/space/discard.h"
 #include "volume/space/spares.h"
 
@@ -22,13 +23,23 @@ int sb_commit_new(struct sb_volume *volume)
 
 int sb_commit_equip(struct sb_volume *volume)
 {
-    return volume->read_only ? 0 : sb_snapshot_init(&volume->commit->snapshot, volume);
+    if (volume->read_only)
+        return 0;
+    int rc = sb_snapshot_init(&volume->commit->snapshot, volume);
+    return rc ? rc : sb_table_init(&volume->commit->table, volume);
+}
+
+void sb_commit_load_table(struct sb_volume *volume)
+{
+    struct sb_commit *commit = volume->commit;
+    sb_table_load(&commit->table, volume, commit->last.confirmed);
 }
 
 void sb_commit_free(struct sb_volume *volume)
 {
     if (volume->commit) {
         sb_snapshot_destroy(&volume->commit->snapshot);
+ free(volume->commit->table.pages);
         sb_wipe(volume->commit, sizeof(*volume->commit)); /* Its records hold wrapped keys. */
     }
     free(volume->commit);
@@ -46,7 +57,7 @@ void sb_commit_follow(struct sb_volume *volume, const struct sb_record *record, 
     last->record = *record;
     last->place = place;
     last->confirmed = confirmed;
-    sb_commit_skip_past(volume, record->version);
+    sb_commit_skip_past(volume, sb_tip_version(record));
 }
 
 void sb_commit_set_anchor(struct sb_volume *volume, const struct sb_counter_value *value)
@@ -59,16 +70,10 @@ void sb_commit_skip_past(struct sb_volume *volume, uint64_t version)
     volume->commit->highest_version = SB_MAX(volume->commit->highest_version, version);
 }
 
-/* Step 1. */
-static void close_transaction(struct sb_volume *volume)
+void sb_commit_close(struct sb_volume *volume)
 {
     struct sb_commit *commit = volume->commit;
-    sb_snapshot_take(&commit->snapshot, volume);
-    sb_spares_close_transaction(volume->spares);
-
-    commit->record = volume->record;
-    commit->record.version = commit->highest_version + 1;
-    commit->record.base = commit->anchor;
+    sb_changes_clear(volume);
     commit->bumps =
         !volume->counter->absent && (volume->bump > SB_BUMP_MAX_SECONDS || commit->must_bump ||
                                      sb_bump_deadline(volume) <= sb_now_ms());
@@ -77,17 +82,33 @@ static void close_transaction(struct sb_volume *volume)
                                                 : volume->changed_at;
     commit->must_bump = false;
     volume->changed_at = 0;
-    commit->open_bytes = 0;
     commit->open++;
     commit->in_flight = true;
     commit->sealed = commit->durable = false;
+}
+
+/* Step 1. */
+static void close_checkpoint(struct sb_volume *volume)
+{
+    struct sb_commit *commit = volume->commit;
+    sb_snapshot_take(&commit->snapshot, volume);
+    sb_spares_close_transaction(volume->spares);
+
+    commit->record = volume->record;
+    commit->record.version = commit->highest_version + 1;
+    commit->record.base = commit->anchor;
+    sb_table_take(&commit->table, volume, &commit->record);
+    commit->is_delta = volume->needs_checkpoint = volume->logged = volume->trimmed = false;
+    commit->open_bytes = commit->logged_at = 0;
+    sb_commit_close(volume);
 }
 
 static int seal(struct sb_volume *volume)
 {
     struct sb_commit *commit = volume->commit;
     int rc = sb_snapshot_seal(&commit->snapshot, volume, commit->record.roots);
-    if (rc) {
+ rc = rc ? rc : sb_table_seal(&commit->table, volume, &commit->record);
+ if (rc) {
         struct sb_error why;
         sb_fail_errno(&why, rc, "cannot seal the tree");
         sb_give_up(volume, &why);
@@ -99,7 +120,7 @@ static int seal(struct sb_volume *volume)
 }
 
 /* A record that is still on its way when this process dies must find the next open waiting. */
-static int unmark(struct sb_volume *volume)
+int sb_commit_unmark(struct sb_volume *volume)
 {
     if (volume->commit->unmarked || volume->store->fence_ms == 0 ||
         sb_record_has_journal(&volume->commit->last.record))
@@ -122,45 +143,47 @@ static int write_out(struct sb_volume *volume)
     struct sb_io records[SB_RECORD_COPIES];
     for (unsigned copy = 0; copy < SB_RECORD_COPIES; copy++)
         records[copy] = (struct sb_io){commit->encoded, commit->encoded_length,
-                                       sb_record_offset(!commit->last.place, copy)};
-    rc = unmark(volume);
+                                       sb_record_offset(volume->layout.end, !commit->last.place, copy)};
+    rc = sb_commit_unmark(volume);
     if (rc == 0)
         rc = sb_save(volume, commit->snapshot.ios, commit->snapshot.io_count);
     if (rc == 0)
-        rc = sb_save(volume, records, SB_RECORD_COPIES);
+ rc = sb_save(volume, commit->table.ios, commit->table.io_count);
+ if (rc == 0)
+ rc = sb_save(volume, records, SB_RECORD_COPIES);
     if (rc && rc != -ENOTCONN && !is_retry)
         sb_log(SB_LOG_ERROR, "%s: a commit failed, and will be retried: %s", volume->store->name,
                strerror(-rc));
     return rc;
 }
 
-void sb_commit_mark(struct sb_volume *volume, const struct sb_record *record)
+void sb_commit_mark(struct sb_volume *volume, const uint8_t hash[static SB_HASH_BYTES])
 {
     uint8_t *mark = sb_own_workspace(volume, SB_COMMITTER)->block;
-    sb_mark_encode(mark, record->hash, sb_master(volume));
+    sb_mark_encode(mark, hash, sb_master(volume));
     /* Without the mark, the next open checks this commit instead: it is no loss. */
     sb_save(volume, &(struct sb_io){mark, SB_BLOCK_BYTES, SB_MARK_OFFSET}, 1);
 }
 
 void sb_commit_mark_closed(struct sb_volume *volume)
 {
-    sb_commit_mark(volume, &volume->commit->last.record);
+    sb_commit_mark(volume, sb_tip_hash(&volume->commit->last.record));
 }
 
 /* Step 4. Only the first try backs off: later ones fail at once, and come again. */
-static int confirm(struct sb_volume *volume, struct sb_counter_value *anchor)
+int sb_commit_confirm(struct sb_volume *volume, uint64_t version, const uint8_t *hash, bool has_journal, struct sb_counter_value *anchor)
 {
     struct sb_commit *commit = volume->commit;
     if (!commit->bumps) {
-        if (commit->snapshot.count > 0)
-            sb_commit_mark(volume, &commit->record);
+        if (has_journal)
+ sb_commit_mark(volume, hash);
         return 0;
     }
 
     struct sb_error why = {0};
-    sb_anchor_name(anchor, &commit->record, sb_master(volume));
+    sb_anchor_encode(anchor, volume->secrets->keyring.header.uuid, version, hash, sb_master(volume));
     enum sb_status status = (commit->durable ? sb_counter_bump_once : sb_counter_bump)(
-        volume->counter, &commit->record.base, anchor, &why);
+        volume->counter, &commit->anchor, anchor, &why);
     why.status = status;
     if (status != SB_OK || commit->durable)
         sb_note_doubt(volume, &why); /* Rule 2: no later record while the counter is in doubt. */
@@ -169,13 +192,14 @@ static int confirm(struct sb_volume *volume, struct sb_counter_value *anchor)
 }
 
 /* Step 5. */
-void sb_commit_finish(struct sb_volume *volume)
+void sb_checkpoint_finish(struct sb_volume *volume)
 {
     struct sb_commit *commit = volume->commit;
     if (volume->discard)
         sb_discard_freed(volume, &commit->snapshot);
     sb_snapshot_finish(&commit->snapshot, volume);
     sb_spares_finish_commit(volume->spares);
+ memcpy(volume->record.table, commit->record.table, sizeof(volume->record.table));
 
     sb_commit_follow(volume, &commit->record, !commit->last.place, true);
     commit->last_wants_mark = commit->bumps && commit->snapshot.count > 0;
@@ -185,13 +209,13 @@ void sb_commit_finish(struct sb_volume *volume)
     volume->statistics.bumps += commit->bumps;
 }
 
-int sb_commit_run(struct sb_volume *volume)
+int sb_checkpoint_run(struct sb_volume *volume)
 {
     struct sb_commit *commit = volume->commit;
     uint64_t start = sb_now_ns();
     if (!commit->in_flight)
-        close_transaction(volume);
-    struct sb_counter_value anchor = commit->anchor;
+        close_checkpoint(volume);
+ struct sb_counter_value anchor = commit->anchor;
 
     sb_unlock(volume);
     /* A record that the counter may name is not written again: a cut could tear it. */
@@ -199,7 +223,7 @@ int sb_commit_run(struct sb_volume *volume)
     if (rc == 0 && !commit->durable)
         rc = sb_barrier(volume); /* Step 3. */
     if (rc == 0)
-        rc = confirm(volume, &anchor);
+        rc = sb_commit_confirm(volume, commit->record.version, commit->record.hash, commit->snapshot.count > 0, &anchor);
     sb_lock(volume);
 
     if (rc == 0) {
@@ -237,7 +261,7 @@ void sb_commit_mark_late(struct sb_volume *volume)
         return;
     volume->commit->last_wants_mark = false;
     sb_unlock(volume);
-    sb_commit_mark(volume, &volume->commit->last.record);
+    sb_commit_mark(volume, sb_tip_hash(&volume->commit->last.record));
     sb_lock(volume);
 }
 
@@ -247,5 +271,5 @@ const uint8_t *sb_commit_drop_mirror_keys(struct sb_volume *volume)
     sb_record_drop_mirror_keys(&commit->last.record);
     sb_record_drop_mirror_keys(&commit->record);
     sb_wipe(commit->encoded, sizeof(commit->encoded));
-    return commit->in_flight && commit->durable ? commit->record.hash : commit->last.record.hash;
+    return commit->in_flight && commit->durable && !commit->is_delta ? commit->record.hash : commit->last.record.hash;
 }

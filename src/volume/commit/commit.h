@@ -1,6 +1,8 @@
 /*
  * Transactions and their commits. One commit is in flight at a time, run by whichever thread holds
- * the commit token, while clients write into the next transaction. The token also serialises all
+ * the commit token, while clients write into the next transaction. A commit is a
+ * checkpoint, which writes the changed pages and a commit record; or in format 2, for a small flush,
+ * a delta in the log. The token also serialises all
  * else that touches the header, the records or the counter.
  *
  * Everything here is called under the lock, and what runs a commit may wait.
@@ -32,6 +34,9 @@ void sb_commit_skip_past(struct sb_volume *volume, uint64_t version);
 /* For when the committer has stopped: does the commits that flushes still wait for. */
 void sb_commit_answer_all(struct sb_volume *volume);
 
+/* Finds the parked flakes by the table, if there is one. */
+void sb_commit_load_table(struct sb_volume *volume);
+
 /* Notes a change that was installed: whether a flush must cover it, and how much it wrote. */
 void sb_commit_note_write(struct sb_volume *volume, bool by_client, uint64_t bytes);
 
@@ -41,7 +46,7 @@ bool sb_commit_is_heavy(const struct sb_volume *volume);
 /* The committer's task. Does what is due; returns when to call again. */
 uint64_t sb_commit_step(struct sb_volume *volume);
 
-/* Runs or waits for commits until all that has changed is durable. The caller holds no claim. */
+/* Runs or waits for checkpoints until all that has changed is in one. The caller holds no claim. */
 int sb_commit_changes(struct sb_volume *volume);
 
 /* The same, but if a commit is in flight, only until that one has finished. */
@@ -66,7 +71,7 @@ int sb_commit_make_room(struct sb_volume *volume);
 bool sb_commit_must_make_room(const struct sb_volume *volume);
 
 /* With the token, and without the lock. Writes the mark that says that this commit finished. */
-void sb_commit_mark(struct sb_volume *volume, const struct sb_record *record);
+void sb_commit_mark(struct sb_volume *volume, const uint8_t hash[static SB_HASH_BYTES]);
 
 /*
  * Before a volume that has just committed nothing is freed; needs no lock. Only this marks an

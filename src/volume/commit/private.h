@@ -1,19 +1,21 @@
-/* The commit's state, for the two files that keep it: commit.c runs commits, schedule.c asks for
- * them. */
+/* The commit's state: commit.c runs checkpoints, log.c deltas, and schedule.c asks for them. */
 #pragma once
 
+#include "format/delta.h"
 #include "volume/commit/commit.h"
+#include "volume/space/table.h"
 #include "volume/tree/snapshot.h"
 
 struct sb_commit {
     /* Transactions are numbered from 1 at every open. */
     uint64_t open;        /* takes changes */
     uint64_t flushed;     /* the last that is durable */
-    uint64_t finished;    /* and whose places are free, which waits for any discards */
+    uint64_t finished;    /* the last in a checkpoint, and so whose places are free */
     uint64_t last_client; /* the last that a flush must cover */
     uint64_t unbumped_at; /* when the oldest closed one that no bump covers first changed, or 0 */
     uint64_t open_bytes;  /* written in the open one */
-    bool must_bump;       /* with the open one, whatever the mode */
+    uint64_t logged_at; /* when the oldest delta in the log first changed, or 0 */
+ bool must_bump;       /* with the open one, whatever the mode */
     struct sb_flush *waiters;
     uint64_t last_duration_ns, next_retry;
 
@@ -21,7 +23,10 @@ struct sb_commit {
     bool in_flight, sealed, bumps;
     bool durable; /* its barrier has returned, and only its bump is in doubt */
     struct sb_record record;
-    struct sb_snapshot snapshot;
+    bool is_delta; /* and not a checkpoint */
+ struct sb_delta delta;
+ struct sb_snapshot snapshot;
+ struct sb_table table;
     uint8_t encoded[SB_RECORD_MAX_BYTES];
     size_t encoded_length;
 
@@ -32,10 +37,22 @@ struct sb_commit {
     struct sb_counter_value anchor; /* what the counter holds */
 };
 
-/* With the token. Makes the commit in flight durable, or else the open transaction. */
-int sb_commit_run(struct sb_volume *volume);
-/* With the token, after that has succeeded. */
-void sb_commit_finish(struct sb_volume *volume);
+/* All with the token. */
+
+/* Makes the checkpoint in flight durable, or else the open transaction as one. */
+int sb_checkpoint_run(struct sb_volume *volume);
+/* After that has succeeded. */
+void sb_checkpoint_finish(struct sb_volume *volume);
+
+/* Closes the open transaction as a delta, if one can describe it and the log has room. */
+bool sb_delta_close(struct sb_volume *volume);
+/* Makes the delta in flight durable. -EAGAIN if it could not be written: a checkpoint may be. */
+int sb_delta_run(struct sb_volume *volume);
+
+/* What both kinds of commit share: ending step 1, and without the lock, steps 2 and 4. */
+void sb_commit_close(struct sb_volume *volume);
+int sb_commit_unmark(struct sb_volume *volume);
+int sb_commit_confirm(struct sb_volume *volume, uint64_t version, const uint8_t *hash, bool has_journal, struct sb_counter_value *anchor);
 
 /* When a timed bump must start, or UINT64_MAX. */
 static inline uint64_t sb_bump_deadline(const struct sb_volume *volume)

@@ -33,12 +33,12 @@ static void judge_none(struct sb_verdict *verdict, const struct sb_record *newes
     if (!sb_record_has_no_counter(newest))
         sb_fail(&verdict->refusal, SB_ROLLBACK,
                 "%s, at version %" PRIu64 ", answers to the counter %s; leave out %s", name,
-                newest->version, newest->counter, sb_term(NO_COUNTER));
+                sb_tip_version(newest), newest->counter, sb_term(NO_COUNTER));
     else if (!asked_for)
         sb_fail(&verdict->refusal, SB_UNREACHABLE,
                 "%s, at version %" PRIu64 ", has no counter, so it could be an old copy; open it "
                 "with %s, or bind one with sb-ctl counter set",
-                name, newest->version, sb_term(NO_COUNTER));
+                name, sb_tip_version(newest), sb_term(NO_COUNTER));
 }
 
 enum sb_status sb_recover_consult(struct sb_volume *volume, struct sb_survey *survey,
@@ -67,13 +67,13 @@ enum sb_status sb_recover_consult(struct sb_volume *volume, struct sb_survey *su
             &verdict->refusal, status,
             "%s is at version %" PRIu64
             ", but %s; it remembers the counter %s: check that this is the right disk and counter",
-            volume->store->name, newest->version, why.message, newest->counter);
+            volume->store->name, sb_tip_version(newest), why.message, newest->counter);
     else if (status == SB_UNREACHABLE)
         sb_fail(&verdict->refusal, status,
                 "%s is at version %" PRIu64
                 ", but %s; bring the counter back; only if it is gone for good, and you trust this "
                 "copy, bind a new one with sb-ctl counter set",
-                volume->store->name, newest->version, why.message);
+                volume->store->name, sb_tip_version(newest), why.message);
     else
         return (*error = why).status;
     return SB_OK;
@@ -142,12 +142,12 @@ static int check_journal(struct sb_volume *volume, const struct sb_record *recor
     return rc ? rc : check.read_error;
 }
 
-static bool is_marked_finished(struct sb_volume *volume, const struct sb_record *record)
+bool sb_recover_is_marked(struct sb_volume *volume, const struct sb_record *record)
 {
     uint8_t expected[SB_BLOCK_BYTES];
     uint8_t found[SB_BLOCK_BYTES];
     unsigned readings = 0;
-    sb_mark_encode(expected, record->hash, sb_master(volume));
+    sb_mark_encode(expected, sb_tip_hash(record), sb_master(volume));
     while (sb_load(volume, &(struct sb_io){found, SB_BLOCK_BYTES, SB_MARK_OFFSET}, 1) != 0 ||
            !sb_equal(found, expected, SB_BLOCK_BYTES))
         if (!sb_read_again(volume->store, &readings))
@@ -157,12 +157,12 @@ static bool is_marked_finished(struct sb_volume *volume, const struct sb_record 
 
 bool sb_recover_may_have_finished(struct sb_volume *volume, const struct sb_record *record)
 {
-    return is_marked_finished(volume, record) || check_journal(volume, record) != -EBADMSG;
+    return sb_recover_is_marked(volume, record) || check_journal(volume, record) != -EBADMSG;
 }
 
 bool sb_recover_was_closed(struct sb_volume *volume, const struct sb_record *newest)
 {
-    return !sb_record_has_journal(newest) && is_marked_finished(volume, newest);
+    return !sb_record_has_journal(newest) && sb_recover_is_marked(volume, newest);
 }
 
 enum sb_status sb_recover_begin(struct sb_volume *volume, struct sb_survey *survey,
@@ -198,7 +198,9 @@ static bool fits_header(const struct sb_volume *volume, const struct sb_record *
     for (unsigned i = 0; i < volume->layout.spares; i++)
         if (record->spare_slots[i] >= volume->layout.spares + record->nuggets)
             return false;
-    /* The workspaces are made for the first record that is assumed. */
+    if (record->end && !volume->layout.end)
+ return false;
+ /* The workspaces are made for the first record that is assumed. */
     return !volume->workspaces || record->regions == volume->record.regions;
 }
 
@@ -210,6 +212,9 @@ enum sb_status sb_volume_assume(struct sb_volume *volume, const struct sb_record
                        volume->store->name);
 
     volume->record = *record;
+ volume->record.end = volume->layout.end;
+ volume->record.aliased = false;
+ volume->record.deltas = 0;
     sb_clear_journal(volume->record.roots, sizeof(record->roots), SB_LINK_BYTES);
     if (!volume->workspaces && sb_workspaces_new(volume, sizeof(struct sb_span)) != 0) {
         SB_TRY(sb_engine_check(error));
@@ -223,6 +228,9 @@ static enum sb_status assume(struct sb_volume *volume, const struct sb_candidate
 {
     const struct sb_record *record = &candidate->record;
     uint64_t needed = sb_layout_store_bytes(&volume->layout, record->nuggets);
+    if (volume->layout.end && volume->layout.end < needed && !rescue)
+        return sb_fail(error, SB_INTEGRITY, "the header of %s is from before it grew; restore a backup of it with sb-ctl header restore", volume->store->name);
+    needed = SB_MAX(needed, volume->layout.end);
     if (volume->store->size < needed && !rescue)
         return sb_fail(error, SB_IO,
                        "%s is cut short: it has %" PRIu64 " of %" PRIu64
@@ -241,7 +249,7 @@ enum sb_status sb_recover_choose(struct sb_volume *volume, const struct sb_surve
     bool rescue = force && volume->read_only;
     if (survey->incomplete && !force)
         return fail_incomplete(name, error);
-    sb_commit_skip_past(volume, survey->found[0].record.version);
+    sb_commit_skip_past(volume, sb_tip_version(&survey->found[0].record));
 
     const struct sb_candidate *newest = NULL;
     for (const struct sb_candidate *at = survey->found; at < survey->found + survey->count; at++) {
@@ -249,8 +257,9 @@ enum sb_status sb_recover_choose(struct sb_volume *volume, const struct sb_surve
             continue;
         newest = newest ? newest : at;
         SB_TRY(assume(volume, at, rescue, error));
-        bool confirmed = sb_anchor_names(&verdict->value, &at->record, sb_master(volume)) ||
-                         is_marked_finished(volume, &at->record);
+        /* A delta is written only once its checkpoint has finished. */
+ bool confirmed = at->record.deltas > 0 || sb_anchor_names(&verdict->value, &at->record, sb_master(volume)) ||
+                         sb_recover_is_marked(volume, &at->record);
         sb_commit_follow(volume, &at->record, at->place, confirmed);
         int rc = confirmed ? 0 : check_journal(volume, &at->record);
         if (rc == 0)

@@ -13,6 +13,9 @@
 enum sb_status sb_recover_begin(struct sb_volume *volume, struct sb_survey *survey,
                                 struct sb_error *error);
 
+/* Whether the finished mark names the record, or its last delta if it has any. */
+bool sb_recover_is_marked(struct sb_volume *volume, const struct sb_record *record);
+
 /* See sb_commit_mark_closed(). */
 bool sb_recover_was_closed(struct sb_volume *volume, const struct sb_record *newest);
 

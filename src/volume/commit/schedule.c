@@ -65,20 +65,35 @@ static void answer_waiters(struct sb_volume *volume, int failure)
     sb_lock(volume);
 }
 
-static int commit_through(struct sb_volume *volume, uint64_t transaction)
+/* With the token. Runs the commit in flight, or else a new one. */
+static int run_commit(struct sb_volume *volume, bool may_log)
 {
     struct sb_commit *commit = volume->commit;
-    while (commit->finished < transaction) {
+    if (!sb_is_writable(volume) && !volume->failure_may_pass)
+        return -EIO;
+    if (commit->in_flight ? commit->is_delta : may_log && sb_delta_close(volume)) {
+        int rc = sb_delta_run(volume);
+        return rc == -EAGAIN ? 0 : rc;
+    }
+    int rc = sb_checkpoint_run(volume);
+    if (rc == 0 && volume->discard)
+        answer_waiters(volume, 0);
+    if (rc == 0)
+        sb_checkpoint_finish(volume);
+    return rc;
+}
+
+/* Until a transaction is durable; and unless `may_log`, in a checkpoint that has finished. */
+static int commit_through(struct sb_volume *volume, uint64_t transaction, bool may_log)
+{
+    struct sb_commit *commit = volume->commit;
+    while ((may_log ? commit->flushed : commit->finished) < transaction) {
         if (sb_token_is_taken(volume, SB_COMMITTER)) {
             sb_token_await(volume, SB_COMMITTER);
             continue;
         }
         sb_token_take(volume, SB_COMMITTER);
-        int rc = sb_is_writable(volume) || volume->failure_may_pass ? sb_commit_run(volume) : -EIO;
-        if (rc == 0 && volume->discard)
-            answer_waiters(volume, 0);
-        if (rc == 0)
-            sb_commit_finish(volume);
+        int rc = run_commit(volume, may_log);
         sb_token_return(volume, SB_COMMITTER);
         answer_waiters(volume, rc);
         if (rc)
@@ -87,15 +102,25 @@ static int commit_through(struct sb_volume *volume, uint64_t transaction)
     return 0;
 }
 
+/* Only a checkpoint gives space back. It may fail for want of space, and the flush still stands. */
+static int flush_clients(struct sb_volume *volume)
+{
+    uint64_t transaction = volume->commit->last_client;
+    int rc = commit_through(volume, transaction, true);
+    if (rc == 0 && volume->trimmed)
+        commit_through(volume, transaction, false);
+    return rc;
+}
+
 int sb_commit_changes(struct sb_volume *volume)
 {
-    return commit_through(volume, last_changed(volume));
+    return commit_through(volume, last_changed(volume), false);
 }
 
 int sb_commit_soonest(struct sb_volume *volume)
 {
     return commit_through(volume, volume->commit->in_flight ? volume->commit->open - 1
-                                                            : last_changed(volume));
+                                                            : last_changed(volume), false);
 }
 
 enum sb_status sb_commit_and_bump(struct sb_volume *volume, struct sb_error *error)
@@ -143,7 +168,7 @@ int sb_commit_admit(struct sb_volume *volume, struct sb_workspace **work)
 int sb_volume_flush(struct sb_volume *volume)
 {
     SB_LOCKED(&volume->lock);
-    return commit_through(volume, volume->commit->last_client);
+    return flush_clients(volume);
 }
 
 bool sb_volume_flush_is_quick(struct sb_volume *volume)
@@ -154,7 +179,7 @@ bool sb_volume_flush_is_quick(struct sb_volume *volume)
     };
     SB_LOCKED(&volume->lock);
     return !volume->discard && !sb_token_is_taken(volume, SB_COMMITTER) &&
-           volume->commit->last_duration_ns < QUICK_NS && sb_tree_load(volume).dirty <= FEW_PAGES;
+           volume->commit->last_duration_ns < QUICK_NS && (sb_tree_load(volume).dirty <= FEW_PAGES || (volume->logged && !volume->needs_checkpoint));
 }
 
 void sb_volume_flush_async(struct sb_volume *volume, struct sb_flush *flush)
@@ -168,7 +193,7 @@ void sb_volume_flush_async(struct sb_volume *volume, struct sb_flush *flush)
         flush->next = commit->waiters;
         commit->waiters = flush;
     } else if (commit->flushed < commit->last_client) {
-        rc = commit_through(volume, commit->last_client);
+        rc = flush_clients(volume);
     }
     sb_unlock(volume);
 
@@ -183,16 +208,17 @@ bool sb_volume_flushes_every_write(const struct sb_volume *volume)
     return volume->bump == SB_BUMP_WRITE;
 }
 
-/* When a commit that no client waits for must start. */
+/* When a checkpoint that no client waits for must start. */
 static uint64_t commit_deadline(const struct sb_volume *volume)
 {
     const struct sb_commit *commit = volume->commit;
     if (!sb_is_writable(volume))
         return volume->failure_may_pass ? 0 : UINT64_MAX;
-    if (commit->in_flight || (volume->changed_at && (sb_commit_is_heavy(volume) ||
-                                                     sb_spares_want_commit(volume->spares))))
+    uint64_t since = commit->logged_at ? commit->logged_at : volume->changed_at;
+    if (commit->in_flight || (volume->logged && volume->trimmed) ||
+        (since && (sb_commit_is_heavy(volume) || sb_spares_want_commit(volume->spares))))
         return 0;
-    uint64_t by_age = volume->changed_at ? volume->changed_at + COMMIT_MS : UINT64_MAX;
+    uint64_t by_age = since ? since + COMMIT_MS : UINT64_MAX;
     uint64_t by_bump = sb_bump_deadline(volume);
     return SB_MIN(by_age, by_bump);
 }
@@ -205,10 +231,11 @@ uint64_t sb_commit_step(struct sb_volume *volume)
         return 0;
     }
     uint64_t due = commit_deadline(volume);
-    due = commit->waiters ? 0 : SB_MAX(due, commit->next_retry);
-    if (due > sb_now_ms())
+    due = SB_MAX(due, commit->next_retry);
+    bool checkpoint = due <= sb_now_ms() && !commit->waiters;
+    if (!checkpoint && !commit->waiters)
         return due;
-    if (commit_through(volume, commit->finished + 1) != 0)
+    if (commit_through(volume, commit->flushed + 1, !checkpoint) != 0)
         commit->next_retry = sb_now_ms() + RETRY_MS;
     return 0;
 }
@@ -216,5 +243,5 @@ uint64_t sb_commit_step(struct sb_volume *volume)
 void sb_commit_answer_all(struct sb_volume *volume)
 {
     while (volume->commit->waiters)
-        commit_through(volume, volume->commit->finished + 1);
+        commit_through(volume, volume->commit->flushed + 1, true);
 }

@@ -4,6 +4,12 @@
 
 void sb_note_change(struct sb_volume *volume)
 {
+ volume->needs_checkpoint = true;
+ sb_note_entry_change(volume);
+}
+
+void sb_note_entry_change(struct sb_volume *volume)
+{
     if (volume->changed_at)
         return;
     volume->changed_at = sb_now_ms();

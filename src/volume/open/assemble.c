@@ -8,6 +8,7 @@
 #include "volume/open/background.h"
 #include "volume/regions/convert.h"
 #include "volume/settle/settle.h"
+#include "volume/space/changes.h"
 #include "volume/space/spares.h"
 #include "volume/tree/tree.h"
 
@@ -25,7 +26,8 @@ enum sb_status sb_volume_new(struct sb_volume **volume, struct sb_store *store,
         return out_of_memory(store, error);
     made->store = store;
     made->layout = sb_layout_of(keyring->header.entry_bytes, keyring->header.spares);
-    made->read_only = options->read_only;
+    made->layout.end = keyring->header.end;
+ made->read_only = options->read_only;
     made->threads = !options->no_threads;
     made->uncached = options->uncached;
     made->discard = options->discard;
@@ -47,7 +49,7 @@ enum sb_status sb_volume_equip(struct sb_volume *volume, const struct sb_open_op
                                struct sb_error *error)
 {
     if (sb_tree_new(volume, options->cache_bytes) != 0 || sb_commit_equip(volume) != 0 ||
-        sb_settle_new(volume) != 0 || sb_convert_new(volume, options->forward) != 0)
+        sb_changes_new(volume) != 0 || sb_settle_new(volume) != 0 || sb_convert_new(volume, options->forward) != 0)
         return out_of_memory(volume->store, error);
 
     unsigned usual = volume->counter ? volume->counter->default_bump : SB_BUMP_FLUSH;
@@ -63,7 +65,8 @@ void sb_volume_free(struct sb_volume *volume)
     free(volume->converter);
     sb_settle_free(volume);
     sb_commit_free(volume);
-    sb_tree_free(volume);
+    free(volume->changes);
+ sb_tree_free(volume);
     sb_workspaces_free(volume);
     sb_counter_close(volume->counter);
     sb_secret_free(volume->secrets);
@@ -91,7 +94,7 @@ void sb_volume_describe(struct sb_volume *volume, struct sb_volume_info *info)
     memcpy(info->failure, volume->failure.message, sizeof(info->failure) - 1);
 
     sb_record_summarise(&info->summary, &volume->record);
-    info->summary.version = sb_commit_last(volume)->record.version;
+    info->summary.version = sb_tip_version(&sb_commit_last(volume)->record);
     info->summary.base_version =
         sb_anchor_version(&sb_commit_last(volume)->record.base, volume->record.uuid);
     if (counter)

@@ -6,6 +6,7 @@
 #include "volume/commit/commit.h"
 #include "volume/commit/copies.h"
 #include "volume/commit/recover.h"
+#include "volume/commit/replay.h"
 #include "volume/open/assemble.h"
 #include "volume/open/background.h"
 #include "volume/regions/convert.h"
@@ -39,7 +40,7 @@ static enum sb_status take_over(struct sb_volume *volume, const struct sb_verdic
     if (sb_standing_is_rollback(verdict->standing))
         sb_log(SB_LOG_WARNING,
                "%s: accepting version %" PRIu64 ", though the counter is at version %" PRIu64, name,
-               sb_commit_last(volume)->record.version, counter_version);
+               sb_tip_version(&sb_commit_last(volume)->record), counter_version);
     /* The bumps go to this counter, so it is the one that the next open must ask. */
     memcpy(volume->record.counter, volume->counter->address, sizeof(volume->record.counter));
 
@@ -70,6 +71,7 @@ static enum sb_status open_volume(struct sb_volume *volume, const struct sb_open
 
     SB_TRY(sb_recover_choose(volume, &survey, &verdict, options->force, error));
     SB_TRY(sb_volume_equip(volume, options, error));
+ SB_TRY(sb_replay(volume, &verdict.value, options->force, error));
     if (options->check)
         SB_TRY(options->check(volume, &options->progress, error));
     if (!options->read_only)

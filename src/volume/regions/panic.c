@@ -25,7 +25,7 @@ static bool holds_keys(const struct sb_record *record)
 static bool is_clean(struct sb_volume *volume, unsigned place, unsigned copy)
 {
     SB_AUTO(sb_record_wipe) struct sb_record record;
-    return sb_record_read(&record, volume->store, place, copy, sb_master(volume)) == 0 &&
+    return sb_record_read(&record, volume->store, volume->layout.end, place, copy, sb_master(volume)) == 0 &&
            !holds_keys(&record);
 }
 
@@ -42,7 +42,7 @@ static int rewrite_place(struct sb_volume *volume, struct sb_record *record, uns
     for (unsigned copy = 0; copy < SB_RECORD_COPIES; copy++) {
         if (!even_clean && is_clean(volume, place, copy))
             continue;
-        int rc = sb_store_write(store, bytes, sizeof(bytes), sb_record_offset(place, copy));
+        int rc = sb_store_write(store, bytes, sizeof(bytes), sb_record_offset(volume->layout.end, place, copy));
         store->ops->barrier(store);
         store->ops->drop_cache(store);
         if (rc || !is_clean(volume, place, copy))
@@ -104,6 +104,27 @@ static int rewrite_records(struct sb_volume *volume, const struct sb_survey *sur
     return rc ? rc : rewrite_place(volume, &record, !clean_place, false);
 }
 
+/*
+ * Format 2 has it simpler: each record stays what it is to the counter and the log, by an alias,
+ * and only loses the keys. A place that holds no record gets the other's.
+ */
+static int alias_records(struct sb_volume *volume, const struct sb_survey *survey)
+{
+    int rc = 0;
+    for (unsigned place = 0; place < SB_RECORD_PLACES && rc == 0; place++) {
+        const struct sb_candidate *newest = survey->found;
+        while (newest < survey->found + survey->count && newest->place != place)
+            newest++;
+        bool empty = newest == survey->found + survey->count;
+        SB_AUTO(sb_record_wipe) struct sb_record record = (empty ? survey->found : newest)->record;
+        sb_record_drop_mirror_keys(&record);
+        record.end = volume->layout.end;
+        record.aliased = true;
+        rc = rewrite_place(volume, &record, place, false);
+    }
+    return rc;
+}
+
 /* `durable` is the hash of a commit that is known to have finished, or NULL. */
 static enum sb_status overwrite_keys(struct sb_volume *volume, const struct sb_survey *survey,
                                      const uint8_t *durable, struct sb_error *error)
@@ -113,7 +134,7 @@ static enum sb_status overwrite_keys(struct sb_volume *volume, const struct sb_s
         return sb_fail(error, SB_IO, "cannot read the commit records of %s", name);
 
     const struct sb_candidate *current = NULL;
-    for (unsigned i = 0; i < survey->count && !current; i++) {
+    for (unsigned i = 0; i < survey->count && !current && !volume->layout.end; i++) {
         /* The mirrors that are to go need no checking, and their keys are gone from memory. */
         SB_AUTO(sb_record_wipe) struct sb_record record = survey->found[i].record;
         sb_record_drop_mirror_keys(&record);
@@ -121,7 +142,7 @@ static enum sb_status overwrite_keys(struct sb_volume *volume, const struct sb_s
             sb_recover_may_have_finished(volume, &record))
             current = &survey->found[i];
     }
-    int rc = rewrite_records(volume, survey, current ? current : survey->found);
+    int rc = volume->layout.end ? alias_records(volume, survey) : rewrite_records(volume, survey, current ? current : survey->found);
     return rc ? sb_fail_errno(error, rc, "cannot overwrite the commit records of %s", name) : SB_OK;
 }
 
@@ -209,6 +230,6 @@ enum sb_status sb_panic_unopened(struct sb_volume *volume, struct sb_error *erro
     bool closed = sb_recover_was_closed(volume, &survey.found[0].record);
     SB_TRY(warn_of_keys(overwrite_keys(volume, &survey, NULL, error), error));
     if (closed && sb_survey_records(&survey, volume->store, sb_master(volume), error) == SB_OK)
-        sb_commit_mark(volume, &survey.found[0].record);
+        sb_commit_mark(volume, survey.found[0].record.hash);
     return SB_OK;
 }

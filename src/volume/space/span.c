@@ -5,6 +5,7 @@
 #include <errno.h>
 #include <inttypes.h>
 
+#include "volume/space/changes.h"
 #include "volume/space/spares.h"
 
 static unsigned index_of(const struct sb_span *span, unsigned i)
@@ -181,9 +182,13 @@ int sb_span_reserve(struct sb_volume *volume, struct sb_span *span, enum sb_park
 static void let_go(struct sb_volume *volume, const struct sb_span *span, unsigned i,
                    const struct sb_entry *old)
 {
-    /* A place that no commit refers to is free at once, unless a commit is to discard it. */
+    /*
+ * A place that no commit refers to is free at once, unless a commit is to discard it. The journal
+ * bit says that only of checkpoints: once there is a delta, that may refer to it.
+ */
     bool discard = volume->discard && span->flakes[i].entry.state == SB_CLEAN;
-    bool hold = !old->journal || discard;
+    volume->trimmed |= discard;
+ bool hold = !old->journal || volume->logged || discard;
     if (old->state == SB_PARKED)
         sb_spares_let_go(volume->spares, old->place, hold);
     if (old->state == SB_HOME ? hold : discard)
@@ -205,12 +210,17 @@ void sb_span_install(struct sb_volume *volume, const struct sb_span *span)
         struct sb_entry old;
         sb_entry_decode(&old, bytes);
         next.journal = sb_holds_data(&next); /* written or moved */
-        changed |= next.journal || next.state != old.state;
+        if (next.journal || next.state != old.state) {
+            changed = true;
+            sb_changes_note(volume, span->leaf, span->first + i);
+        }
 
         if (sb_holds_data(&old))
             let_go(volume, span, i, &old);
-        if (sb_holds_data(&next))
-            volume->record.region[span->region].flakes[next.cipher]++;
+        if (next.state == SB_PARKED)
+ sb_spares_found(volume->spares, next.place, span->first + i);
+ if (sb_holds_data(&next))
+ volume->record.region[span->region].flakes[next.cipher]++;
         sb_entry_encode(bytes, &next);
         if (volume->layout.entry_bytes != SB_WIDE_ENTRY)
             continue;
@@ -220,5 +230,5 @@ void sb_span_install(struct sb_volume *volume, const struct sb_span *span)
             memset(bytes + SB_AT_EXTRA, 0, SB_EXTRA_BYTES);
     }
     if (changed)
-        sb_tree_dirty(volume, span->leaf);
+        sb_tree_dirty_entries(volume, span->leaf);
 }

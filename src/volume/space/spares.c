@@ -99,7 +99,7 @@ static int roomiest(struct sb_spares *spares)
     return best;
 }
 
-void sb_spares_found(struct sb_spares *spares, unsigned place, uint64_t flake)
+static void occupy(struct sb_spares *spares, unsigned place, uint64_t flake)
 {
     struct sb_spare *spare = &spares->spare[sb_place_spare(place)];
     sb_bit_put(&spare->taken, sb_place_index(place), true);
@@ -107,18 +107,33 @@ void sb_spares_found(struct sb_spares *spares, unsigned place, uint64_t flake)
     spare->last_use = ++spares->clock;
 }
 
+void sb_spares_found(struct sb_spares *spares, unsigned place, uint64_t flake)
+{
+    occupy(spares, place, flake);
+    sb_bit_put(&spares->spare[sb_place_spare(place)].parked, sb_place_index(place), true);
+    sb_bit_put(&spares->changed, sb_place_spare(place), true);
+}
+
+bool sb_spares_take_change(struct sb_spares *spares, unsigned spare)
+{
+    bool changed = sb_bit(&spares->changed, spare);
+    sb_bit_put(&spares->changed, spare, false);
+    return changed;
+}
+
 void sb_spares_forget(struct sb_spares *spares)
 {
     for (unsigned i = 0; i < spares->count; i++)
         spares->spare[i] = (struct sb_spare){0};
     spares->lent = (struct sb_bits){0};
+ spares->changed = SB_ALL_BITS;
     spares->filling = SB_NO_SPARE;
 }
 
 static int take(struct sb_spares *spares, int spare, int index, uint64_t flake)
 {
     int place = spare * SB_NUGGET_FLAKES + index;
-    sb_spares_found(spares, (unsigned)place, flake);
+    occupy(spares, (unsigned)place, flake);
     return place;
 }
 
@@ -141,8 +156,10 @@ void sb_spares_let_go(struct sb_spares *spares, unsigned place, bool hold)
 {
     struct sb_spare *spare = &spares->spare[sb_place_spare(place)];
     sb_bit_put(&spare->taken, sb_place_index(place), false);
-    if (hold)
-        sb_bit_put(&spare->held.open, sb_place_index(place), true);
+    sb_bit_put(&spare->parked, sb_place_index(place), false);
+ sb_bit_put(&spares->changed, sb_place_spare(place), true);
+ if (hold)
+ sb_bit_put(&spare->held.open, sb_place_index(place), true);
     if (!sb_bits_any(&spare->taken)) {
         sb_bit_put(&spares->lent, sb_place_spare(place), false);
         spares->stirred = true;
@@ -265,7 +282,8 @@ void sb_spares_exchange(struct sb_spares *spares, unsigned spare, uint64_t nugge
                         const struct sb_bits *taken, const struct sb_bits *held)
 {
     withdraw(spares, (int)spare);
-    spares->spare[spare].taken = *taken;
+    spares->spare[spare].taken = spares->spare[spare].parked = *taken;
+ sb_bit_put(&spares->changed, spare, true);
     spares->spare[spare].held = (struct sb_held){.open = *held};
     for (unsigned i = 0; i < SB_NUGGET_FLAKES; i++)
         spares->holders[spare][i] = nugget * SB_NUGGET_FLAKES + i;

@@ -16,7 +16,8 @@ enum {
 
 struct sb_spare {
     struct sb_bits taken; /* by a parked flake, or by a write in progress */
-    struct sb_held held;
+    struct sb_bits parked; /* of those, by a flake whose entry says so */
+ struct sb_held held;
     uint64_t borrower; /* a nugget, while it is lent */
     uint64_t last_use;
 };
@@ -32,7 +33,8 @@ struct sb_spares {
     bool stirred;        /* see sb_spares_were_stirred() */
     bool known;          /* until every parked flake has been found, no place is known to be free */
     bool early;          /* settling is slow, so it starts sooner, and its commits do */
-    struct sb_bits lent; /* a bit for each spare */
+    struct sb_bits lent; /* these two have a bit for each spare */
+ struct sb_bits changed; /* its parked flakes are not as the table has them */
     struct sb_stream streams[SB_STREAMS];
     struct sb_spare spare[SB_MAX_SPARES];
     uint64_t holders[][SB_NUGGET_FLAKES]; /* the flake in each taken place */
@@ -56,8 +58,11 @@ int sb_spares_loan(struct sb_spares *spares, uint64_t nugget, bool borrow);
 /* Takes the flake's own index in `loan` if that is free, or else any free place. */
 int sb_spares_take(struct sb_spares *spares, int loan, uint64_t flake);
 
-/* Records a place that was taken before the volume was opened. */
+/* Records that a flake's entry names this place. */
 void sb_spares_found(struct sb_spares *spares, unsigned place, uint64_t flake);
+
+/* Whether a spare has changed since this was last asked. */
+bool sb_spares_take_change(struct sb_spares *spares, unsigned spare);
 
 /* Makes every place free, so that they can be found again. None may be held. */
 void sb_spares_forget(struct sb_spares *spares);

@@ -41,17 +41,6 @@ int sb_page_seal(struct sb_volume *volume, struct sb_workspace *work, unsigned l
     return rc;
 }
 
-/* Even an authentic leaf is bounded: the key may be that of a volume which a stranger made. */
-static bool leaf_is_sound(const struct sb_layout *layout, const uint8_t *data)
-{
-    unsigned ciphers = layout->entry_bytes == SB_WIDE_ENTRY ? SB_CIPHER_COUNT : SB_FREESTYLE_FAST;
-    for (size_t at = 0; at < SB_BLOCK_BYTES; at += layout->entry_bytes)
-        if (data[at + SB_AT_CIPHER] >= ciphers ||
-            sb_place_spare(sb_get_le16(data + at + SB_AT_PLACE)) >= layout->spares)
-            return false;
-    return true;
-}
-
 int sb_page_open(struct sb_volume *volume, struct sb_workspace *work, unsigned level,
                  uint64_t index, const struct sb_link *link, uint8_t data[static SB_BLOCK_BYTES])
 {
@@ -63,7 +52,7 @@ int sb_page_open(struct sb_volume *volume, struct sb_workspace *work, unsigned l
     struct sb_run run = {.key = key, .count = 1, .in = data, .out = data, .tags = &tag};
     int rc = sb_cipher_open(work->engine, sb_cipher_by_id(SB_CHACHA20), &run, &bad);
     sb_wipe(key, sizeof(key));
-    return rc == 0 && level == 0 && !leaf_is_sound(&volume->layout, data) ? -EBADMSG : rc;
+    return rc == 0 && level == 0 && !sb_entries_are_sound(&volume->layout, data, SB_BLOCK_BYTES) ? -EBADMSG : rc;
 }
 
 int sb_page_read(struct sb_volume *volume, struct sb_workspace *work, unsigned level,

@@ -56,7 +56,8 @@ static void choose_sizes(struct sb_volume *volume, size_t cache_bytes)
     tree->load.batch = SB_MIN(tree->load.limit / 2, SB_MAX_BATCH);
     size_t batch_paths = tree->load.batch * (tree->top + 1);
     under_way += batch_paths;
-    tree->load.capacity = (size_t)SB_MIN(tree->load.limit + under_way, whole);
+    size_t replayed = volume->layout.end ? SB_MAX_LOGGED_PAGES + SB_LEVELS : 0;
+ tree->load.capacity = (size_t)SB_MIN(SB_MAX(tree->load.limit, replayed) + under_way, whole);
     /* The open transaction, the commit in flight and the operations may all pin different pages. */
     size_t pinned = 2 * tree->load.capacity + under_way + batch_paths;
     /* A frame whose load failed stays until its waiters wake, beside the next attempt's. */
@@ -377,10 +378,10 @@ void sb_tree_preserve(const struct sb_volume *volume, struct sb_page *page)
     }
 }
 
-void sb_tree_dirty(struct sb_volume *volume, struct sb_page *page)
+void sb_tree_dirty_entries(struct sb_volume *volume, struct sb_page *leaf)
 {
     struct sb_tree *tree = volume->tree;
-    for (; page != &tree->root && !page->dirty; page = page->parent) {
+    for (struct sb_page *page = leaf; page != &tree->root && !page->dirty; page = page->parent) {
         assert(tree->load.dirty < tree->load.capacity);
         tree->dirty[tree->load.dirty++] = page;
         page->dirty = true;
@@ -388,7 +389,22 @@ void sb_tree_dirty(struct sb_volume *volume, struct sb_page *page)
         /* From now on a seek must find it. It is not read again before its commit is done. */
         sb_page_link(page)[SB_AT_FLAGS] |= SB_WRITTEN;
     }
+    sb_note_entry_change(volume);
+}
+
+void sb_tree_dirty(struct sb_volume *volume, struct sb_page *page)
+{
+    sb_tree_dirty_entries(volume, page);
     sb_note_change(volume);
+}
+
+/* The twin stays, since the last commit still refers to it; and so does a leaf's home. */
+void sb_tree_give_up(struct sb_volume *volume, struct sb_page *parent, uint64_t index)
+{
+    uint8_t *flags = parent->data + sb_link_at(index) + SB_AT_FLAGS;
+    sb_tree_preserve(volume, parent);
+    *flags = (uint8_t)((*flags & SB_TWIN) | SB_LOST_BELOW);
+    sb_tree_dirty(volume, parent);
 }
 
 size_t sb_tree_take_dirty(struct sb_volume *volume, struct sb_page **pages)

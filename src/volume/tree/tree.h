@@ -10,7 +10,8 @@
 #include "volume/tree/held.h"
 
 enum {
-    SB_MAX_BATCH = 256
+    SB_MAX_BATCH = 256,
+ SB_MAX_LOGGED_PAGES = 512, /* that the deltas of one lap change; any cache can replay them */
 };
 
 struct sb_page {
@@ -66,6 +67,11 @@ void sb_tree_preserve(const struct sb_volume *volume, struct sb_page *page);
 
 /* Adds a pinned page, and those above it, to the open transaction. */
 void sb_tree_dirty(struct sb_volume *volume, struct sb_page *page);
+/* The same for a leaf whose change a delta can describe. */
+void sb_tree_dirty_entries(struct sb_volume *volume, struct sb_page *leaf);
+
+/* Gives up a page that does not load, and so every flake below it. `parent` is pinned. */
+void sb_tree_give_up(struct sb_volume *volume, struct sb_page *parent, uint64_t index);
 
 /* The page's link in its parent. */
 static inline uint8_t *sb_page_link(const struct sb_page *page)

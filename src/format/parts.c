@@ -1,0 +1,97 @@
+#include "format/parts.h"
+
+enum {
+    HEAD_BYTES = 4,
+    TABLE_LINK_BYTES = SB_AT_FLAGS + 1,
+};
+
+static size_t encode_end(uint8_t *bytes, const struct sb_record *record)
+{
+    sb_put_le64(bytes, record->end);
+    return 8;
+}
+
+static bool decode_end(struct sb_record *record, const uint8_t *bytes, size_t length)
+{
+    record->end = length == 8 ? sb_get_le64(bytes) : 0;
+    return sb_is_possible_end(record->end);
+}
+
+static size_t encode_alias(uint8_t *bytes, const struct sb_record *record)
+{
+    if (!record->aliased)
+        return 0;
+    memcpy(bytes, record->hash, SB_HASH_BYTES);
+    return SB_HASH_BYTES;
+}
+
+static bool decode_alias(struct sb_record *record, const uint8_t *bytes, size_t length)
+{
+    record->aliased = length == SB_HASH_BYTES;
+    if (record->aliased)
+        memcpy(record->hash, bytes, SB_HASH_BYTES);
+    return record->aliased;
+}
+
+static size_t encode_table(uint8_t *bytes, const struct sb_record *record)
+{
+    for (size_t i = 0; i < record->table_pages; i++) {
+        uint8_t link[SB_LINK_BYTES];
+        sb_link_encode(link, &record->table[i]);
+        memcpy(bytes + i * TABLE_LINK_BYTES, link, TABLE_LINK_BYTES);
+    }
+    return (size_t)record->table_pages * TABLE_LINK_BYTES;
+}
+
+static bool decode_table(struct sb_record *record, const uint8_t *bytes, size_t length)
+{
+    if (length % TABLE_LINK_BYTES != 0 || length / TABLE_LINK_BYTES > SB_TABLE_PAGES)
+        return false;
+    record->table_pages = (unsigned)(length / TABLE_LINK_BYTES);
+    for (size_t i = 0; i < record->table_pages; i++) {
+        uint8_t link[SB_LINK_BYTES] = {0};
+        record->table[i] = sb_link_decode(memcpy(link, bytes + i * TABLE_LINK_BYTES, TABLE_LINK_BYTES));
+    }
+    return true;
+}
+
+/* The types are on disk. An encoder returns 0 to leave its part out. */
+static const struct part {
+    uint16_t type;
+    size_t (*encode)(uint8_t *bytes, const struct sb_record *record);
+    bool (*decode)(struct sb_record *record, const uint8_t *bytes, size_t length);
+} parts[] = {
+    {1, encode_end, decode_end},
+    {2, encode_alias, decode_alias},
+    {3, encode_table, decode_table},
+};
+
+size_t sb_parts_encode(uint8_t *bytes, const struct sb_record *record)
+{
+    size_t used = 0;
+    for (const struct part *part = parts; part < parts + SB_COUNT_OF(parts); part++) {
+        size_t length = part->encode(bytes + used + HEAD_BYTES, record);
+        if (length == 0)
+            continue;
+        sb_put_le16(bytes + used, part->type);
+        sb_put_le16(bytes + used + 2, (uint16_t)length);
+        used += HEAD_BYTES + length;
+    }
+    assert(used <= SB_PARTS_MAX_BYTES);
+    return used;
+}
+
+/* Parts come in rising order of type, and so once each. */
+bool sb_parts_decode(struct sb_record *record, const uint8_t *bytes, size_t available)
+{
+    for (const struct part *part = parts; part < parts + SB_COUNT_OF(parts); part++) {
+        if (available < HEAD_BYTES || sb_get_le16(bytes) != part->type)
+            continue;
+        size_t length = sb_get_le16(bytes + 2);
+        if (length > available - HEAD_BYTES || !part->decode(record, bytes + HEAD_BYTES, length))
+            return false;
+        bytes += HEAD_BYTES + length;
+        available -= HEAD_BYTES + length;
+    }
+    return record->end != 0 && sb_is_zero(bytes, available);
+}
