@@ -16,6 +16,7 @@ sb_test(repair SOURCES repair_test.c LIBRARIES sb_test_trial)
 sb_test(rules SOURCES rules_test.c stage.c LIBRARIES sb_test_support LABELS concurrent)
 sb_test(traps SOURCES traps_test.c stage.c LIBRARIES sb_test_support LABELS concurrent)
 sb_test(overlap SOURCES overlap_test.c stage.c LIBRARIES sb_test_support LABELS concurrent)
+sb_test(log SOURCES log_test.c stage.c LIBRARIES sb_test_support LABELS concurrent)
 sb_test(lasting SOURCES lasting_test.c stage.c LIBRARIES sb_test_support LABELS concurrent)
 
 sb_fuzzer(header SOURCES fuzz_header.c LIBRARIES sb_test_support)

@@ -207,6 +207,11 @@ int main(int argc, char **argv)
         STAGED(an_unreachable_flake_is_not_to_be_overwritten),
         STAGED(nothing_is_logged_under_the_lock),
         STAGED(only_an_unclean_stop_waits_out_the_fence),
+        STAGED_2(settling_reads_a_spoilt_flake_again),
+        STAGED_2(recovery_reads_a_spoilt_block_again),
+        STAGED_2(a_confirmed_bump_makes_the_volume_writable_again),
+        STAGED_2(an_idle_volume_repeats_its_bump_by_itself),
+        STAGED_2(only_an_unclean_stop_waits_out_the_fence),
     };
     stage_select(argc, argv);
     return cmocka_run_group_tests(tests, NULL, NULL);

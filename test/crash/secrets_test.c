@@ -36,8 +36,9 @@ static void overwrite_trim_and_retry(struct fixture *fixture)
         sim_fail(fixture->sim, SIM_WRITE, (struct sim_fault){.effect = SIM_PARTLY});
         assert_int_not_equal(fixture_try_write(fixture, 0, 4, stamp), 0);
         fixture_write(fixture, 0, 4, stamp);
-        sim_fail(fixture->sim, SIM_WRITE, (struct sim_fault){.effect = SIM_PARTLY});
-        assert_int_not_equal(sb_volume_flush(fixture->volume), 0);
+        sim_fail(fixture->sim, SIM_WRITE, (struct sim_fault){.times = SIM_FOREVER, .effect = SIM_PARTLY});
+ assert_int_not_equal(sb_volume_flush(fixture->volume), 0);
+ sim_heal(fixture->sim);
         fixture_write(fixture, 2, 1, stamp);
         fixture_flush(fixture);
         const struct sb_cipher *next = fixture->format.ciphers[stamp % 2];
@@ -46,9 +47,12 @@ static void overwrite_trim_and_retry(struct fixture *fixture)
     fixture_write(fixture, 0, 4, 4);
 }
 
+static unsigned format; /* every test runs in both */
+
 static void start(struct fixture *fixture, enum sb_strategy strategy)
 {
     fixture_init(fixture, 64 * SB_MIB);
+    fixture->format.format = format;
     fixture->format.strategy = strategy;
     fixture->format.regions = strategy == SB_FORWARD ? 1 : 2;
     fixture->format.ciphers[1] = sb_cipher_by_id(SB_AES_256_GCM);
@@ -92,8 +96,11 @@ static bool holds_key(struct sim *sim, const uint8_t *wrapped)
     for (uint64_t at = 0; (at = sim_next_block(sim, at)) != UINT64_MAX; at += SB_BLOCK_BYTES) {
         uint8_t bytes[SB_RECORD_MAX_BYTES];
         struct sb_record record;
-        sim_peek(sim, bytes, sizeof(bytes), at);
-        if (sb_record_decode(&record, bytes, sizeof(bytes), NULL) == 0 &&
+        sim_peek(sim, bytes, SB_BLOCK_BYTES, at);
+ if (sb_is_zero(bytes, SB_BLOCK_BYTES))
+ continue;
+ sim_peek(sim, bytes, sizeof(bytes), at);
+ if (sb_record_length(bytes) && sb_record_decode(&record, bytes, sizeof(bytes), NULL) == 0 &&
             !sb_is_zero(record.region[0].wrapped_key, SB_WRAPPED_BYTES))
             return true;
         for (size_t piece = 0; piece < SB_WRAPPED_BYTES; piece += 8) {
@@ -175,11 +182,12 @@ enum trouble {
 
 static void cause(struct fixture *fixture, enum trouble trouble)
 {
-    fixture_write(fixture, 4, 1, 2);
-    if (trouble == BARRIER_FAILED)
+    /* Too much for a delta, where pages are to fail. */
+ fixture_write(fixture, 4, trouble == PAGES_UNWRITABLE ? 64 : 1, 2);
+ if (trouble == BARRIER_FAILED)
         sim_fail(fixture->sim, SIM_BARRIER, (struct sim_fault){.effect = SIM_PARTLY});
     else if (trouble == PAGES_UNWRITABLE)
-        sim_fail_range(fixture->sim, SIM_WRITE, SB_FRONT_BYTES, SB_GIB);
+        sim_fail_range(fixture->sim, SIM_WRITE, SB_FRONT_BYTES, 128 * SB_MIB);
     else
         sim_fail(fixture->sim, SIM_BUMP,
                  (struct sim_fault){.times = SIM_FOREVER,
@@ -332,5 +340,8 @@ int main(int argc, char **argv)
     };
     if (argc > 1)
         cmocka_set_test_filter(argv[1]);
-    return cmocka_run_group_tests(tests, NULL, NULL);
+    int failed = 0;
+    for (format = 1; format <= SB_FORMAT_VERSION; format++)
+        failed += cmocka_run_group_tests(tests, NULL, NULL);
+    return failed;
 }

@@ -31,15 +31,28 @@ bool stage_logged(const char *text)
     return found;
 }
 
-int stage_set_up(void **state)
+static int set_up(void **state, unsigned format)
 {
     static struct fixture fixture;
     alarm(WEDGED_SECONDS);
     sb_log_to(keep_line);
-    fixture_start(&fixture, 32 * SB_MIB);
+    fixture_init(&fixture, 32 * SB_MIB);
+    fixture.format.format = format;
+    fixture_format(&fixture);
+    fixture_open(&fixture);
     stage_logged("");
     *state = &fixture;
     return 0;
+}
+
+int stage_set_up(void **state)
+{
+    return set_up(state, 1);
+}
+
+int stage_set_up_2(void **state)
+{
+    return set_up(state, 2);
 }
 
 int stage_tear_down(void **state)

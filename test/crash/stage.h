@@ -11,6 +11,13 @@ int stage_set_up(void **state);
 int stage_tear_down(void **state);
 #define STAGED(test) cmocka_unit_test_setup_teardown(test, stage_set_up, stage_tear_down)
 
+/* The same in format 2. */
+int stage_set_up_2(void **state);
+#define STAGED_2(test)                                                                             \
+    {                                                                                              \
+#test, test, stage_set_up_2, stage_tear_down, NULL                                         \
+    }
+
 /* Has CMocka run only the tests that the first argument matches, if there is one. */
 void stage_select(int argc, char **argv);
 
