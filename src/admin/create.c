@@ -88,8 +88,9 @@ static enum sb_status plan(struct sb_record *record, struct sb_layout *layout,
 {
     bool wide = is_wide(options);
     uint64_t tail = options->format == 1 ? 0 : SB_TAIL_BYTES;
- uint64_t room = store->size / SB_BLOCK_BYTES * SB_BLOCK_BYTES;
- uint64_t fit = SB_MIN(sb_layout_fit(wide, room - SB_MIN(room, tail)), SB_MAX_VOLUME_BYTES / SB_NUGGET_BYTES);
+    uint64_t room = store->size / SB_BLOCK_BYTES * SB_BLOCK_BYTES;
+    uint64_t fit = SB_MIN(sb_layout_fit(wide, room - SB_MIN(room, tail)),
+                          SB_MAX_VOLUME_BYTES / SB_NUGGET_BYTES);
     *record =
         (struct sb_record){.strategy = (uint8_t)options->strategy, .regions = options->regions};
     for (unsigned i = 0; i < options->regions; i++) {
@@ -105,7 +106,7 @@ static enum sb_status plan(struct sb_record *record, struct sb_layout *layout,
     uint64_t nuggets = SB_MAX(record->nuggets, options->regions);
     *layout = sb_layout_choose(wide, nuggets);
     uint64_t needed = sb_layout_store_bytes(layout, nuggets) + tail;
- layout->end = tail ? SB_MAX(needed, room) : 0;
+    layout->end = tail ? SB_MAX(needed, room) : 0;
     if (record->nuggets == 0 || (needed > store->size && !store->extendable))
         return refuse_size(store, needed, record->nuggets > 0, error);
     for (unsigned i = 0; i < layout->spares; i++)
@@ -219,8 +220,10 @@ static enum sb_status clear_front(struct sb_volume *volume, struct sb_error *err
     uint64_t end = volume->layout.end;
     old_end = old_end <= store->size ? old_end : 0;
     for (unsigned i = SB_RECORD_PLACES * SB_RECORD_COPIES; i-- > 0 && rc == 0;)
-        rc = sb_store_write(store, zeros, SB_BLOCK_BYTES, sb_record_offset(old_end, i % SB_RECORD_PLACES, i / SB_RECORD_PLACES));
-    for (uint64_t offset = end - SB_TAIL_COPIES_BYTES; end && offset < end && rc == 0; offset += step)
+        rc = sb_store_write(store, zeros, SB_BLOCK_BYTES,
+                            sb_record_offset(old_end, i % SB_RECORD_PLACES, i / SB_RECORD_PLACES));
+    for (uint64_t offset = end - SB_TAIL_COPIES_BYTES; end && offset < end && rc == 0;
+         offset += step)
         rc = sb_store_write(store, zeros, (size_t)SB_MIN(step, end - offset), offset);
     for (uint64_t offset = 0; offset < SB_FRONT_BYTES && rc == 0; offset += step)
         rc = sb_store_write(store, zeros, step, offset);
@@ -335,7 +338,8 @@ enum sb_status sb_volume_format(struct sb_store *store, const struct sb_format_o
         keyring->header.format = 2;
         keyring->header.end = layout.end;
         keyring->header.sector_size = options->sector_size ? options->sector_size : SB_BLOCK_BYTES;
-        snprintf(keyring->header.label, sizeof(keyring->header.label), "%s", options->label ? options->label : "");
+        snprintf(keyring->header.label, sizeof(keyring->header.label), "%s",
+                 options->label ? options->label : "");
     }
     if (status == SB_OK) {
         sb_keyring_encode(keyring);

@@ -60,7 +60,8 @@ static enum sb_status wipe_slots(struct sb_store *store, const struct sb_keyring
         header.sequence += header.sequence < INT64_MAX;
         sb_header_encode(&erased, &header, keyring ? keyring->master : NULL);
     } else if (status == SB_INTEGRITY) { /* A damaged header may still hold whole slots. */
-        sb_header_encode(&erased, &(struct sb_header){.format = 2, .end = sb_find_end(store)}, NULL);
+        sb_header_encode(&erased, &(struct sb_header){.format = 2, .end = sb_find_end(store)},
+                         NULL);
         memset(erased.bytes, 0, SB_HEADER_MAGIC_BYTES);
     } else {
         return status;

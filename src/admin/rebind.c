@@ -127,7 +127,8 @@ static enum sb_status prepare_counter(struct rebinding *job, struct sb_error *er
 
     enum sb_standing standing = sb_anchor_judge(&found, last, sb_master(volume));
     uint64_t version = sb_anchor_version(&found, last->uuid);
-    if (sb_standing_is_rollback(standing) && version >= sb_tip_version(last) && !job->binding->force)
+    if (sb_standing_is_rollback(standing) && version >= sb_tip_version(last) &&
+        !job->binding->force)
         return sb_anchor_explain(standing, &found, last, volume->store->name,
                                  volume->counter->address, error);
     sb_commit_set_anchor(volume, &found);
@@ -188,7 +189,7 @@ static enum sb_status open_new(struct rebinding *job, struct sb_error *error)
                        "name another counter, such as a new file or RPMB slot",
                        volume->store->name, volume->counter->address, sb_term(KEEP_OLD));
     SB_TRY(sb_volume_equip(volume, &job->options, error));
- SB_TRY(sb_replay(volume, &job->old.value, job->binding->force, error));
+    SB_TRY(sb_replay(volume, &job->old.value, job->binding->force, error));
 
     uint64_t old_version = sb_anchor_version(&job->old.value, volume->record.uuid);
     sb_commit_skip_past(volume, old_version);

@@ -25,8 +25,10 @@ static bool store_answers(struct sb_volume *volume)
         return false;
     for (unsigned copy = 0; copy < SB_HEADER_COPIES; copy++) {
         struct sb_header_block block;
-        if (sb_load(volume, &(struct sb_io){&block, sizeof(block), sb_header_offset(volume->layout.end, copy)}, 1) ==
-                0 &&
+        if (sb_load(
+                volume,
+                &(struct sb_io){&block, sizeof(block), sb_header_offset(volume->layout.end, copy)},
+                1) == 0 &&
             sb_header_holds(&block, volume->secrets->keyring.master))
             return true;
     }

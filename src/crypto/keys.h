@@ -40,7 +40,8 @@ void sb_derive(uint8_t out[static SB_KEY_BYTES], const uint8_t key[static SB_KEY
                const char *label, const void *fields, size_t length);
 
 /* ChaCha20 with a nonce of zeros, for a key that encrypts nothing else. The caller adds a MAC. */
-void sb_crypt_once(uint8_t *out, const uint8_t *in, size_t length, const uint8_t key[static SB_KEY_BYTES]);
+void sb_crypt_once(uint8_t *out, const uint8_t *in, size_t length,
+                   const uint8_t key[static SB_KEY_BYTES]);
 
 /* XChaCha20-Poly1305 under a random nonce. `context` is the associated data. */
 void sb_wrap(uint8_t wrapped[static SB_WRAPPED_BYTES], const uint8_t secret[static SB_KEY_BYTES],

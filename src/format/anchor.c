@@ -14,7 +14,7 @@ enum {
 };
 
 void sb_anchor_encode(struct sb_counter_value *value, const uint8_t *uuid, uint64_t version,
-                   const uint8_t *hash, const uint8_t *master)
+                      const uint8_t *hash, const uint8_t *master)
 {
     uint8_t *p = value->bytes;
     memset(value, 0, sizeof(*value));
@@ -78,7 +78,8 @@ static bool points_into(const struct sb_counter_value *value, const struct sb_re
 {
     uint64_t steps = sb_anchor_version(value, record->uuid) - record->version;
     return steps <= record->deltas && !value->bytes[AT_RETIRED] &&
-           memcmp(value->bytes + AT_HASH, steps ? record->delta_hashes[steps - 1] : record->hash, SB_HASH_BYTES) == 0;
+           memcmp(value->bytes + AT_HASH, steps ? record->delta_hashes[steps - 1] : record->hash,
+                  SB_HASH_BYTES) == 0;
 }
 
 bool sb_anchor_claims(const struct sb_counter_value *value, const struct sb_record *record)
@@ -87,8 +88,7 @@ bool sb_anchor_claims(const struct sb_counter_value *value, const struct sb_reco
         return false;
     if (value->bytes[AT_RETIRED])
         return sb_anchor_version(value, record->uuid) <= sb_tip_version(record);
- return points_into(value, record) ||
-           memcmp(value, &record->base, sizeof(*value)) == 0;
+    return points_into(value, record) || memcmp(value, &record->base, sizeof(*value)) == 0;
 }
 
 enum sb_standing sb_anchor_judge(const struct sb_counter_value *value,

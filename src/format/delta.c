@@ -15,7 +15,8 @@ enum {
 };
 _Static_assert(AT_RUNS + SB_DELTA_ROOM + 2 * SB_HASH_BYTES == SB_BLOCK_BYTES, "a delta is a block");
 
-static void crypt_runs(uint8_t *out, const uint8_t *in, const struct sb_delta *delta, const uint8_t *master)
+static void crypt_runs(uint8_t *out, const uint8_t *in, const struct sb_delta *delta,
+                       const uint8_t *master)
 {
     uint8_t key[SB_KEY_BYTES];
     sb_derive(key, master, "delta key", delta->keycount, SB_KEYCOUNT_BYTES);
@@ -63,7 +64,8 @@ bool sb_delta_decode(struct sb_delta *delta, const uint8_t block[static SB_BLOCK
     return true;
 }
 
-bool sb_delta_add(struct sb_delta *delta, const struct sb_layout *layout, const struct sb_delta_run *run)
+bool sb_delta_add(struct sb_delta *delta, const struct sb_layout *layout,
+                  const struct sb_delta_run *run)
 {
     size_t length = run->entries ? (size_t)run->count * layout->entry_bytes : 0;
     if (SB_RUN_HEAD_BYTES + length > SB_DELTA_ROOM - delta->length)
@@ -78,7 +80,8 @@ bool sb_delta_add(struct sb_delta *delta, const struct sb_layout *layout, const 
     return true;
 }
 
-bool sb_delta_next(const struct sb_delta *delta, const struct sb_layout *layout, size_t *at, struct sb_delta_run *run)
+bool sb_delta_next(const struct sb_delta *delta, const struct sb_layout *layout, size_t *at,
+                   struct sb_delta_run *run)
 {
     if (delta->length - *at < SB_RUN_HEAD_BYTES)
         return false;

@@ -36,7 +36,9 @@ struct sb_delta_run {
 };
 
 /* False if there is no room for it. */
-bool sb_delta_add(struct sb_delta *delta, const struct sb_layout *layout, const struct sb_delta_run *run);
+bool sb_delta_add(struct sb_delta *delta, const struct sb_layout *layout,
+                  const struct sb_delta_run *run);
 
 /* Takes the run at `*at`, and steps past it. False at the end, or if it is malformed. */
-bool sb_delta_next(const struct sb_delta *delta, const struct sb_layout *layout, size_t *at, struct sb_delta_run *run);
+bool sb_delta_next(const struct sb_delta *delta, const struct sb_layout *layout, size_t *at,
+                   struct sb_delta_run *run);

@@ -99,7 +99,8 @@ static inline unsigned sb_place_index(unsigned place)
 }
 
 /* Even authentic entries are bounded: the key may be that of a volume which a stranger made. */
-static inline bool sb_entries_are_sound(const struct sb_layout *layout, const uint8_t *data, size_t length)
+static inline bool sb_entries_are_sound(const struct sb_layout *layout, const uint8_t *data,
+                                        size_t length)
 {
     unsigned ciphers = layout->entry_bytes == SB_WIDE_ENTRY ? SB_CIPHER_COUNT : SB_FREESTYLE_FAST;
     for (size_t at = 0; at < length; at += layout->entry_bytes)

@@ -18,10 +18,10 @@ enum {
     AT_OPTIONAL = 56,
     AT_REQUIRED = 64,
     AT_END = 192,
- AT_SECTOR_SIZE = 200,
- AT_GENERATION = 204,
- AT_LABEL = 256,
- AT_SLOTS = 448,
+    AT_SECTOR_SIZE = 200,
+    AT_GENERATION = 204,
+    AT_LABEL = 256,
+    AT_SLOTS = 448,
     AT_MAC = 4032,
     AT_CHECKSUM = 4064,
 
@@ -151,7 +151,8 @@ static bool decode_format_2(struct sb_header *header, const uint8_t *p)
     header->sector_size = sb_get_le32(p + AT_SECTOR_SIZE);
     header->generation = sb_get_le32(p + AT_GENERATION);
     memcpy(header->label, p + AT_LABEL, SB_LABEL_BYTES);
-    return sb_is_possible_end(header->end) && (header->sector_size == 512 || header->sector_size == SB_BLOCK_BYTES);
+    return sb_is_possible_end(header->end) &&
+           (header->sector_size == 512 || header->sector_size == SB_BLOCK_BYTES);
 }
 
 static bool decode_fields(struct sb_header *header, const uint8_t *p)
@@ -168,7 +169,8 @@ static bool decode_fields(struct sb_header *header, const uint8_t *p)
         if (!decode_slot(&header->slots[i], p + AT_SLOTS + i * SLOT_BYTES))
             return false;
 
-    return (header->format == 1 || (header->format == 2 && decode_format_2(header, p))) && header->sequence <= INT64_MAX &&
+    return (header->format == 1 || (header->format == 2 && decode_format_2(header, p))) &&
+           header->sequence <= INT64_MAX &&
            (header->entry_bytes == SB_NARROW_ENTRY || header->entry_bytes == SB_WIDE_ENTRY) &&
            header->spares >= SB_MIN_SPARES && header->spares <= SB_MAX_SPARES &&
            sb_get_le32(p + AT_FLAKE_BYTES) == SB_BLOCK_BYTES &&

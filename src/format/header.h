@@ -11,7 +11,7 @@
 
 enum {
     SB_FORMAT_VERSION = 2, /* the newest */
- SB_LABEL_BYTES = 64,
+    SB_LABEL_BYTES = 64,
     SB_HEADER_BYTES = 4096,
     SB_HEADER_COPIES = 2,
     SB_HEADER_MAGIC_BYTES = 8,
@@ -34,9 +34,9 @@ struct sb_header {
     uint32_t spares;
     uint64_t optional_features;
     /* Format 2; zeros in format 1. */
-    uint64_t end; /* of the tail */
+    uint64_t end;         /* of the tail */
     uint32_t sector_size; /* that a kernel device should have */
-    uint32_t generation; /* of the master key */
+    uint32_t generation;  /* of the master key */
     char label[SB_LABEL_BYTES + 1];
     struct sb_key_slot slots[SB_KEY_SLOTS];
 };

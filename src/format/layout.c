@@ -54,7 +54,8 @@ uint64_t sb_layout_fit(bool wide, uint64_t store_bytes)
 
 uint64_t sb_layout_store_bytes(const struct sb_layout *layout, uint64_t nuggets)
 {
-    return sb_slot_offset(layout, layout->spares + nuggets - 1) + SB_NUGGET_BYTES + (layout->end ? SB_TAIL_BYTES : 0);
+    return sb_slot_offset(layout, layout->spares + nuggets - 1) + SB_NUGGET_BYTES +
+           (layout->end ? SB_TAIL_BYTES : 0);
 }
 
 uint64_t sb_header_offset(uint64_t end, unsigned copy)
@@ -86,29 +87,34 @@ static uint64_t area_before(const struct sb_layout *layout, uint64_t group, unsi
 {
     if (group == 0)
         return (256 + 128 * area) * SB_KIB;
-    return group_offset(layout, group - 1) + area * (upper_blocks(layout) + 2 * group_leaves(layout)) * SB_BLOCK_BYTES;
+    return group_offset(layout, group - 1) +
+           area * (upper_blocks(layout) + 2 * group_leaves(layout)) * SB_BLOCK_BYTES;
 }
 
 uint64_t sb_page_offset(const struct sb_layout *layout, unsigned level, uint64_t index,
                         unsigned twin, unsigned copy)
 {
     if (level == SB_TABLE_LEVEL)
-        return (copy ? layout->end - 768 * SB_KIB : 512 * SB_KIB) + (2 * index + twin) * SB_BLOCK_BYTES;
+        return (copy ? layout->end - 768 * SB_KIB : 512 * SB_KIB) +
+               (2 * index + twin) * SB_BLOCK_BYTES;
 
     uint64_t leaves = group_leaves(layout);
     uint64_t group = sb_first_leaf(level, index) / leaves;
     if (level == 0)
-        return group_offset(layout, group) + (upper_blocks(layout) + twin * leaves + index % leaves) * SB_BLOCK_BYTES;
+        return group_offset(layout, group) +
+               (upper_blocks(layout) + twin * leaves + index % leaves) * SB_BLOCK_BYTES;
 
     uint64_t parents = leaves / SB_FANOUT;
     uint64_t block = 2 * (level == 1 ? index % parents : parents + level - 2) + twin;
     if (copy == 0 || !layout->end)
-        return group_offset(layout, group) + (copy * (upper_blocks(layout) + 2 * leaves) + block) * SB_BLOCK_BYTES;
+        return group_offset(layout, group) +
+               (copy * (upper_blocks(layout) + 2 * leaves) + block) * SB_BLOCK_BYTES;
 
     /* Format 2 keeps copy 1 a group away, in blocks that format 1 leaves free for an upgrade. */
     if (level > 1)
         return area_before(layout, group, 1) + block * SB_BLOCK_BYTES;
-    return area_before(layout, group, twin) + (upper_blocks(layout) - parents + index % parents) * SB_BLOCK_BYTES;
+    return area_before(layout, group, twin) +
+           (upper_blocks(layout) - parents + index % parents) * SB_BLOCK_BYTES;
 }
 
 uint64_t sb_level_pages(const struct sb_layout *layout, uint64_t nuggets, unsigned level)

@@ -49,7 +49,7 @@ struct sb_layout {
     unsigned entry_bytes;
     unsigned leaf_flakes;
     unsigned spares;
- uint64_t end; /* of the tail; 0 in format 1, which has none */
+    uint64_t end; /* of the tail; 0 in format 1, which has none */
 };
 
 struct sb_layout sb_layout_of(unsigned entry_bytes, unsigned spares);

@@ -50,7 +50,8 @@ static bool decode_table(struct sb_record *record, const uint8_t *bytes, size_t 
     record->table_pages = (unsigned)(length / TABLE_LINK_BYTES);
     for (size_t i = 0; i < record->table_pages; i++) {
         uint8_t link[SB_LINK_BYTES] = {0};
-        record->table[i] = sb_link_decode(memcpy(link, bytes + i * TABLE_LINK_BYTES, TABLE_LINK_BYTES));
+        record->table[i] =
+            sb_link_decode(memcpy(link, bytes + i * TABLE_LINK_BYTES, TABLE_LINK_BYTES));
     }
     return true;
 }

@@ -28,7 +28,7 @@ enum {
 
     CONVERTING = 1 << 0,
     HAS_DEVICE_KEY = 1 << 1,
- HAS_PARTS = 1 << 2,
+    HAS_PARTS = 1 << 2,
 
     REGION_BYTES = 224,
     REGION_SIZE = 8,
@@ -40,7 +40,8 @@ enum {
     HASHING_STACK_BYTES = 4096,
 };
 
-_Static_assert(AT_REGIONS + SB_MAX_REGIONS * REGION_BYTES + SB_COUNTER_ADDRESS_MAX + SB_PARTS_MAX_BYTES + TRAILER_BYTES <=
+_Static_assert(AT_REGIONS + SB_MAX_REGIONS * REGION_BYTES + SB_COUNTER_ADDRESS_MAX +
+                       SB_PARTS_MAX_BYTES + TRAILER_BYTES <=
                    SB_RECORD_MAX_BYTES,
                "the longest record fits");
 
@@ -89,7 +90,8 @@ size_t sb_record_encode(uint8_t bytes[static SB_RECORD_MAX_BYTES], struct sb_rec
     memcpy(bytes, record_magic, sizeof(record_magic));
     sb_put_le32(bytes + AT_LENGTH, (uint32_t)length);
     sb_put_le32(bytes + AT_FLAGS, (record->converting ? CONVERTING : 0U) |
-                                      (record->has_device_key ? HAS_DEVICE_KEY : 0U) | (record->end ? HAS_PARTS : 0U));
+                                      (record->has_device_key ? HAS_DEVICE_KEY : 0U) |
+                                      (record->end ? HAS_PARTS : 0U));
     memcpy(bytes + AT_UUID, record->uuid, SB_UUID_BYTES);
     sb_put_le64(bytes + AT_VERSION, record->version);
     memcpy(bytes + AT_BASE, record->base.bytes, SB_COUNTER_VALUE_BYTES);
@@ -108,8 +110,8 @@ size_t sb_record_encode(uint8_t bytes[static SB_RECORD_MAX_BYTES], struct sb_rec
 
     sb_derive(bytes + length - TRAILER_BYTES, master, "commit", bytes, length - TRAILER_BYTES);
     sb_hash(bytes + length - SB_HASH_BYTES, bytes, length - SB_HASH_BYTES);
- if (!record->aliased)
- memcpy(record->hash, bytes + length - SB_HASH_BYTES, SB_HASH_BYTES);
+    if (!record->aliased)
+        memcpy(record->hash, bytes + length - SB_HASH_BYTES, SB_HASH_BYTES);
     sb_wipe_stack(HASHING_STACK_BYTES);
     return length;
 }
@@ -167,8 +169,10 @@ static bool decode_fields(struct sb_record *record, const uint8_t *bytes, size_t
             return false;
     memcpy(record->counter, bytes + address_offset(record->regions), address_length);
     size_t used = address_offset(record->regions) + address_length;
-    return strlen(record->counter) == address_length && record->version <= INT64_MAX && regions_agree(record) &&
-        (!(flags & HAS_PARTS) || sb_parts_decode(record, bytes + used, length - TRAILER_BYTES - used));
+    return strlen(record->counter) == address_length && record->version <= INT64_MAX &&
+           regions_agree(record) &&
+           (!(flags & HAS_PARTS) ||
+            sb_parts_decode(record, bytes + used, length - TRAILER_BYTES - used));
 }
 
 int sb_record_decode(struct sb_record *record, const uint8_t *bytes, size_t available,
@@ -196,7 +200,7 @@ bool sb_record_has_journal(const struct sb_record *record)
     for (size_t at = SB_AT_FLAGS; at < sizeof(record->roots); at += SB_LINK_BYTES)
         if (record->roots[at] & SB_JOURNAL)
             return true;
- return record->deltas > 0;
+    return record->deltas > 0;
 }
 
 void sb_record_drop_mirror_keys(struct sb_record *record)

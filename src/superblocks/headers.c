@@ -94,7 +94,8 @@ bool sb_header_reads_back(struct sb_store *store, const struct sb_header_block *
 {
     struct sb_header_block stored;
     for (unsigned readings = 0; readings < SB_READINGS; readings++)
-        if (store->ops->drop_cache(store) == 0 && read_copy(&stored, store, place_of(block, copy)) == 0 &&
+        if (store->ops->drop_cache(store) == 0 &&
+            read_copy(&stored, store, place_of(block, copy)) == 0 &&
             memcmp(&stored, block, sizeof(stored)) == 0)
             return true;
     return false;

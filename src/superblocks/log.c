@@ -5,13 +5,16 @@
 #include "superblocks/medium.h"
 
 /* 0, -EBADMSG if the block is no delta at all, or -EIO. */
-static int read_copy(struct sb_delta *delta, struct sb_store *store, uint64_t offset, const uint8_t *master)
+static int read_copy(struct sb_delta *delta, struct sb_store *store, uint64_t offset,
+                     const uint8_t *master)
 {
     uint8_t block[SB_BLOCK_BYTES];
     unsigned readings = 0;
     int rc;
     do
-        rc = sb_store_read(store, block, sizeof(block), offset) != 0 ? -EIO : sb_delta_decode(delta, block, master) ? 0 : -EBADMSG;
+        rc = sb_store_read(store, block, sizeof(block), offset) != 0 ? -EIO
+             : sb_delta_decode(delta, block, master)                 ? 0
+                                                                     : -EBADMSG;
     while (rc == -EBADMSG && sb_read_again(store, &readings));
     return rc;
 }
@@ -35,11 +38,13 @@ int sb_log_read(struct sb_delta *delta, struct sb_store *store, uint64_t end,
     return unread == SB_RECORD_COPIES ? -EIO : -ENOENT;
 }
 
-int sb_log_follow(struct sb_record *record, struct sb_store *store, uint64_t end, const uint8_t *master)
+int sb_log_follow(struct sb_record *record, struct sb_store *store, uint64_t end,
+                  const uint8_t *master)
 {
     struct sb_delta delta;
     int rc = 0;
-    while (record->deltas < SB_LOG_BLOCKS && (rc = sb_log_read(&delta, store, end, record, record->deltas, master)) == 0)
+    while (record->deltas < SB_LOG_BLOCKS &&
+           (rc = sb_log_read(&delta, store, end, record, record->deltas, master)) == 0)
         memcpy(record->delta_hashes[record->deltas++], delta.hash, SB_HASH_BYTES);
     return rc == -ENOENT ? 0 : rc;
 }

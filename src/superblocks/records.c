@@ -20,8 +20,8 @@ __attribute__((noinline)) static int read_once(struct sb_record *record, struct 
     return sb_record_decode(record, bytes, length, master);
 }
 
-int sb_record_read(struct sb_record *record, struct sb_store *store, uint64_t end, unsigned place, unsigned copy,
-                   const uint8_t *master)
+int sb_record_read(struct sb_record *record, struct sb_store *store, uint64_t end, unsigned place,
+                   unsigned copy, const uint8_t *master)
 {
     unsigned readings = 0;
     int rc;
@@ -52,7 +52,7 @@ enum sb_status sb_survey_records(struct sb_survey *survey, struct sb_store *stor
                                  const uint8_t *master, struct sb_error *error)
 {
     uint64_t end = sb_find_end(store);
- survey->count = 0;
+    survey->count = 0;
     survey->incomplete = false;
     for (unsigned place = 0; place < SB_RECORD_PLACES; place++) {
         /* A finished commit is in both copies of its place, so one whole copy speaks for both. */
@@ -75,7 +75,8 @@ enum sb_status sb_survey_records(struct sb_survey *survey, struct sb_store *stor
 
     for (struct sb_candidate *at = survey->found; at < survey->found + survey->count; at++)
         if (at->record.end)
-            survey->incomplete |= sb_log_follow(&at->record, store, end ? end : at->record.end, master) != 0;
+            survey->incomplete |=
+                sb_log_follow(&at->record, store, end ? end : at->record.end, master) != 0;
     if (survey->count > 0)
         return SB_OK;
     if (survey->incomplete)
@@ -92,8 +93,8 @@ enum sb_status sb_dump_records(struct sb_store *store,
                                struct sb_error *error)
 {
     SB_TRY(sb_crypto_init(error));
- uint64_t end = sb_find_end(store);
- for (unsigned place = 0; place < SB_RECORD_PLACES; place++) {
+    uint64_t end = sb_find_end(store);
+    for (unsigned place = 0; place < SB_RECORD_PLACES; place++) {
         for (unsigned copy = 0; copy < SB_RECORD_COPIES; copy++) {
             SB_AUTO(sb_record_wipe) struct sb_record record;
             struct sb_record_dump *dump = &dumps[place][copy];

@@ -5,8 +5,8 @@
 #include "store/store.h"
 
 /* Reads and decodes one copy. Any other errno than those of sb_record_decode() is the store's. */
-int sb_record_read(struct sb_record *record, struct sb_store *store, uint64_t end, unsigned place, unsigned copy,
-                   const uint8_t *master);
+int sb_record_read(struct sb_record *record, struct sb_store *store, uint64_t end, unsigned place,
+                   unsigned copy, const uint8_t *master);
 
 struct sb_candidate {
     struct sb_record record;

@@ -35,10 +35,10 @@ struct sb_binding {
 };
 
 struct sb_format_options {
- unsigned format; /* 0: the newest */
- const char *label; /* these two need format 2; NULL: none */
- unsigned sector_size; /* 0: 4096 */
- enum sb_strategy strategy;
+    unsigned format;      /* 0: the newest */
+    const char *label;    /* these two need format 2; NULL: none */
+    unsigned sector_size; /* 0: 4096 */
+    enum sb_strategy strategy;
     unsigned regions;
     const struct sb_cipher *ciphers[SB_MAX_REGIONS];
     /*

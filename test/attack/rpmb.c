@@ -207,7 +207,8 @@ static void a_killed_format_can_ask_for_its_slot_again(void **state)
     struct sb_header_block block = victim.keyring->block;
     memset(block.bytes, 0, 8);
     for (unsigned copy = 0; copy < SB_HEADER_COPIES; copy++)
-        assert_int_equal(sb_store_write(store, &block, sizeof(block), sb_header_offset(0, copy)), 0);
+        assert_int_equal(sb_store_write(store, &block, sizeof(block), sb_header_offset(0, copy)),
+                         0);
     victim.format.counter.spec = host_text("%s,slot=0", rpmb_spec());
     assert_succeeds(sb_volume_format(store, &victim.format, NULL, &victim.error), &victim.error);
 }

@@ -303,9 +303,9 @@ static void a_repeated_format_leaves_no_header_without_its_records(void **state)
     for (unsigned copy = 0; copy < SB_HEADER_COPIES; copy++) {
         struct sb_header_block block = fixture.keyring->block;
         memset(block.bytes, 0, SB_HEADER_MAGIC_BYTES);
-        assert_int_equal(
-            sb_store_write(sim_store(fixture.sim), &block, sizeof(block), sb_header_offset(0, copy)),
-            0);
+        assert_int_equal(sb_store_write(sim_store(fixture.sim), &block, sizeof(block),
+                                        sb_header_offset(0, copy)),
+                         0);
     }
     fixture.format.counter.force = true;
     sim_watch(fixture.sim, keep_first_barrier, &kept);

@@ -209,7 +209,7 @@ static void header_restore(struct trial *trial)
     trial_close(trial);
 
     uint64_t end = backup.keyring->header.end;
- struct sb_header_block garbage;
+    struct sb_header_block garbage;
     memset(&garbage, 0xee, sizeof(garbage));
     uint64_t destroyed = trial->faulty ? 0 : work_below(trial, 1 << SB_HEADER_COPIES);
     for (unsigned copy = 0; copy < SB_HEADER_COPIES; copy++) {

@@ -36,9 +36,10 @@ static void overwrite_trim_and_retry(struct fixture *fixture)
         sim_fail(fixture->sim, SIM_WRITE, (struct sim_fault){.effect = SIM_PARTLY});
         assert_int_not_equal(fixture_try_write(fixture, 0, 4, stamp), 0);
         fixture_write(fixture, 0, 4, stamp);
-        sim_fail(fixture->sim, SIM_WRITE, (struct sim_fault){.times = SIM_FOREVER, .effect = SIM_PARTLY});
- assert_int_not_equal(sb_volume_flush(fixture->volume), 0);
- sim_heal(fixture->sim);
+        sim_fail(fixture->sim, SIM_WRITE,
+                 (struct sim_fault){.times = SIM_FOREVER, .effect = SIM_PARTLY});
+        assert_int_not_equal(sb_volume_flush(fixture->volume), 0);
+        sim_heal(fixture->sim);
         fixture_write(fixture, 2, 1, stamp);
         fixture_flush(fixture);
         const struct sb_cipher *next = fixture->format.ciphers[stamp % 2];
@@ -97,10 +98,10 @@ static bool holds_key(struct sim *sim, const uint8_t *wrapped)
         uint8_t bytes[SB_RECORD_MAX_BYTES];
         struct sb_record record;
         sim_peek(sim, bytes, SB_BLOCK_BYTES, at);
- if (sb_is_zero(bytes, SB_BLOCK_BYTES))
- continue;
- sim_peek(sim, bytes, sizeof(bytes), at);
- if (sb_record_length(bytes) && sb_record_decode(&record, bytes, sizeof(bytes), NULL) == 0 &&
+        if (sb_is_zero(bytes, SB_BLOCK_BYTES))
+            continue;
+        sim_peek(sim, bytes, sizeof(bytes), at);
+        if (sb_record_length(bytes) && sb_record_decode(&record, bytes, sizeof(bytes), NULL) == 0 &&
             !sb_is_zero(record.region[0].wrapped_key, SB_WRAPPED_BYTES))
             return true;
         for (size_t piece = 0; piece < SB_WRAPPED_BYTES; piece += 8) {
@@ -183,8 +184,8 @@ enum trouble {
 static void cause(struct fixture *fixture, enum trouble trouble)
 {
     /* Too much for a delta, where pages are to fail. */
- fixture_write(fixture, 4, trouble == PAGES_UNWRITABLE ? 64 : 1, 2);
- if (trouble == BARRIER_FAILED)
+    fixture_write(fixture, 4, trouble == PAGES_UNWRITABLE ? 64 : 1, 2);
+    if (trouble == BARRIER_FAILED)
         sim_fail(fixture->sim, SIM_BARRIER, (struct sim_fault){.effect = SIM_PARTLY});
     else if (trouble == PAGES_UNWRITABLE)
         sim_fail_range(fixture->sim, SIM_WRITE, SB_FRONT_BYTES, 128 * SB_MIB);

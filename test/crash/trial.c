@@ -133,7 +133,7 @@ void trial_init(struct trial *trial, const struct scenario *scenario, uint64_t s
     struct fixture *fixture = &trial->fixture;
     fixture_init(fixture, random_percent(&trial->random, 50) ? 32 * SB_MIB : 1024 * SB_GIB);
     fixture->format.format = (seed + (uint64_t)(scenario - scenarios)) % 3 == 0 ? 1 : 2;
- fixture->options.bump = bumps[seed % SB_COUNT_OF(bumps)];
+    fixture->options.bump = bumps[seed % SB_COUNT_OF(bumps)];
     fixture->format.counter.spec = fixture->options.bump == SB_BUMP_DEFAULT ? "none" : SIM_COUNTER;
     if (random_percent(&trial->random, 50))
         fixture->format.ciphers[0] = sb_cipher_by_id(SB_AES_256_GCM);

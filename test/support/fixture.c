@@ -20,7 +20,7 @@ void fixture_init(struct fixture *fixture, uint64_t size)
     *fixture = (struct fixture){
         .sim = sim_new(),
         .format = {.format = 1,
- .regions = 1,
+                   .regions = 1,
                    .ciphers = {sb_cipher_by_id(SB_CHACHA20)},
                    .sizes = {size},
                    .passphrase = {FIXTURE_PASSPHRASE, strlen(FIXTURE_PASSPHRASE)},

@@ -10,15 +10,15 @@
 static json_t *describe_headers(const struct target *target)
 {
     json_t *headers = json_array();
- uint64_t end = sb_find_end(target->store);
+    uint64_t end = sb_find_end(target->store);
     for (unsigned copy = 0; copy < SB_HEADER_COPIES; copy++) {
         struct sb_header header;
         struct sb_error why;
         bool intact =
             sb_header_decode(&header, &target->copies[copy], target->backing, &why) == SB_OK;
         json_array_append_new(headers, json_pack("{so sb so*}", "offset",
-                                                 describe_count(sb_header_offset(end, copy)), "intact",
-                                                 intact, "sequence",
+                                                 describe_count(sb_header_offset(end, copy)),
+                                                 "intact", intact, "sequence",
                                                  intact ? describe_count(header.sequence) : NULL));
     }
     return headers;

@@ -96,7 +96,8 @@ void sb_derive(uint8_t out[static SB_KEY_BYTES], const uint8_t key[static SB_KEY
     sb_wipe_stack(HASH_STACK_BYTES);
 }
 
-void sb_crypt_once(uint8_t *out, const uint8_t *in, size_t length, const uint8_t key[static SB_KEY_BYTES])
+void sb_crypt_once(uint8_t *out, const uint8_t *in, size_t length,
+                   const uint8_t key[static SB_KEY_BYTES])
 {
     static const uint8_t nonce[crypto_stream_chacha20_ietf_NONCEBYTES];
     crypto_stream_chacha20_ietf_xor(out, in, length, nonce, key);

@@ -39,7 +39,7 @@ void sb_commit_free(struct sb_volume *volume)
 {
     if (volume->commit) {
         sb_snapshot_destroy(&volume->commit->snapshot);
- free(volume->commit->table.pages);
+        free(volume->commit->table.pages);
         sb_wipe(volume->commit, sizeof(*volume->commit)); /* Its records hold wrapped keys. */
     }
     free(volume->commit);
@@ -107,8 +107,8 @@ static int seal(struct sb_volume *volume)
 {
     struct sb_commit *commit = volume->commit;
     int rc = sb_snapshot_seal(&commit->snapshot, volume, commit->record.roots);
- rc = rc ? rc : sb_table_seal(&commit->table, volume, &commit->record);
- if (rc) {
+    rc = rc ? rc : sb_table_seal(&commit->table, volume, &commit->record);
+    if (rc) {
         struct sb_error why;
         sb_fail_errno(&why, rc, "cannot seal the tree");
         sb_give_up(volume, &why);
@@ -142,15 +142,16 @@ static int write_out(struct sb_volume *volume)
 
     struct sb_io records[SB_RECORD_COPIES];
     for (unsigned copy = 0; copy < SB_RECORD_COPIES; copy++)
-        records[copy] = (struct sb_io){commit->encoded, commit->encoded_length,
-                                       sb_record_offset(volume->layout.end, !commit->last.place, copy)};
+        records[copy] =
+            (struct sb_io){commit->encoded, commit->encoded_length,
+                           sb_record_offset(volume->layout.end, !commit->last.place, copy)};
     rc = sb_commit_unmark(volume);
     if (rc == 0)
         rc = sb_save(volume, commit->snapshot.ios, commit->snapshot.io_count);
     if (rc == 0)
- rc = sb_save(volume, commit->table.ios, commit->table.io_count);
- if (rc == 0)
- rc = sb_save(volume, records, SB_RECORD_COPIES);
+        rc = sb_save(volume, commit->table.ios, commit->table.io_count);
+    if (rc == 0)
+        rc = sb_save(volume, records, SB_RECORD_COPIES);
     if (rc && rc != -ENOTCONN && !is_retry)
         sb_log(SB_LOG_ERROR, "%s: a commit failed, and will be retried: %s", volume->store->name,
                strerror(-rc));
@@ -171,17 +172,19 @@ void sb_commit_mark_closed(struct sb_volume *volume)
 }
 
 /* Step 4. Only the first try backs off: later ones fail at once, and come again. */
-int sb_commit_confirm(struct sb_volume *volume, uint64_t version, const uint8_t *hash, bool has_journal, struct sb_counter_value *anchor)
+int sb_commit_confirm(struct sb_volume *volume, uint64_t version, const uint8_t *hash,
+                      bool has_journal, struct sb_counter_value *anchor)
 {
     struct sb_commit *commit = volume->commit;
     if (!commit->bumps) {
         if (has_journal)
- sb_commit_mark(volume, hash);
+            sb_commit_mark(volume, hash);
         return 0;
     }
 
     struct sb_error why = {0};
-    sb_anchor_encode(anchor, volume->secrets->keyring.header.uuid, version, hash, sb_master(volume));
+    sb_anchor_encode(anchor, volume->secrets->keyring.header.uuid, version, hash,
+                     sb_master(volume));
     enum sb_status status = (commit->durable ? sb_counter_bump_once : sb_counter_bump)(
         volume->counter, &commit->anchor, anchor, &why);
     why.status = status;
@@ -199,7 +202,7 @@ void sb_checkpoint_finish(struct sb_volume *volume)
         sb_discard_freed(volume, &commit->snapshot);
     sb_snapshot_finish(&commit->snapshot, volume);
     sb_spares_finish_commit(volume->spares);
- memcpy(volume->record.table, commit->record.table, sizeof(volume->record.table));
+    memcpy(volume->record.table, commit->record.table, sizeof(volume->record.table));
 
     sb_commit_follow(volume, &commit->record, !commit->last.place, true);
     commit->last_wants_mark = commit->bumps && commit->snapshot.count > 0;
@@ -215,7 +218,7 @@ int sb_checkpoint_run(struct sb_volume *volume)
     uint64_t start = sb_now_ns();
     if (!commit->in_flight)
         close_checkpoint(volume);
- struct sb_counter_value anchor = commit->anchor;
+    struct sb_counter_value anchor = commit->anchor;
 
     sb_unlock(volume);
     /* A record that the counter may name is not written again: a cut could tear it. */
@@ -223,7 +226,8 @@ int sb_checkpoint_run(struct sb_volume *volume)
     if (rc == 0 && !commit->durable)
         rc = sb_barrier(volume); /* Step 3. */
     if (rc == 0)
-        rc = sb_commit_confirm(volume, commit->record.version, commit->record.hash, commit->snapshot.count > 0, &anchor);
+        rc = sb_commit_confirm(volume, commit->record.version, commit->record.hash,
+                               commit->snapshot.count > 0, &anchor);
     sb_lock(volume);
 
     if (rc == 0) {
@@ -271,5 +275,6 @@ const uint8_t *sb_commit_drop_mirror_keys(struct sb_volume *volume)
     sb_record_drop_mirror_keys(&commit->last.record);
     sb_record_drop_mirror_keys(&commit->record);
     sb_wipe(commit->encoded, sizeof(commit->encoded));
-    return commit->in_flight && commit->durable && !commit->is_delta ? commit->record.hash : commit->last.record.hash;
+    return commit->in_flight && commit->durable && !commit->is_delta ? commit->record.hash
+                                                                     : commit->last.record.hash;
 }

@@ -1,9 +1,9 @@
 /*
  * Transactions and their commits. One commit is in flight at a time, run by whichever thread holds
  * the commit token, while clients write into the next transaction. A commit is a
- * checkpoint, which writes the changed pages and a commit record; or in format 2, for a small flush,
- * a delta in the log. The token also serialises all
- * else that touches the header, the records or the counter.
+ * checkpoint, which writes the changed pages and a commit record; or in format 2, for a small
+ * flush, a delta in the log. The token also serialises all else that touches the header, the
+ * records or the counter.
  *
  * Everything here is called under the lock, and what runs a commit may wait.
  */

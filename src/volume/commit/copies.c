@@ -17,7 +17,10 @@ static void inspect_headers(struct sb_volume *volume, struct sb_copies *copies)
         unsigned readings = 0;
         int rc;
         do
-            rc = sb_load(volume, &(struct sb_io){&block, sizeof(block), sb_header_offset(volume->layout.end, copy)}, 1);
+            rc = sb_load(
+                volume,
+                &(struct sb_io){&block, sizeof(block), sb_header_offset(volume->layout.end, copy)},
+                1);
         while (rc == 0 && memcmp(&block, &keyring->block, sizeof(block)) != 0 &&
                sb_read_again(volume->store, &readings));
         if (rc) {
@@ -36,7 +39,8 @@ struct sb_copies sb_inspect_copies(struct sb_volume *volume)
     inspect_headers(volume, &copies);
     for (unsigned copy = 0; copy < SB_RECORD_COPIES; copy++) {
         SB_AUTO(sb_record_wipe) struct sb_record record;
-        int rc = sb_record_read(&record, volume->store, volume->layout.end, last->place, copy, NULL);
+        int rc =
+            sb_record_read(&record, volume->store, volume->layout.end, last->place, copy, NULL);
         if (rc == -EIO || rc == -ENOTCONN)
             copies.unread |= 1U << (SB_HEADER_COPIES + copy);
         else if (rc || memcmp(record.hash, last->record.hash, SB_HASH_BYTES) != 0)

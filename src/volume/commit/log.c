@@ -35,7 +35,9 @@ static int write_delta(struct sb_volume *volume)
     sb_delta_encode(commit->encoded, &commit->delta, sb_master(volume));
     struct sb_io copies[SB_RECORD_COPIES];
     for (unsigned copy = 0; copy < SB_RECORD_COPIES; copy++)
-        copies[copy] = (struct sb_io){commit->encoded, SB_BLOCK_BYTES, sb_log_offset(volume->layout.end, commit->last.record.deltas, copy)};
+        copies[copy] =
+            (struct sb_io){commit->encoded, SB_BLOCK_BYTES,
+                           sb_log_offset(volume->layout.end, commit->last.record.deltas, copy)};
     int rc = sb_commit_unmark(volume);
     return rc ? rc : sb_save(volume, copies, SB_RECORD_COPIES);
 }

@@ -14,8 +14,8 @@ struct sb_commit {
     uint64_t last_client; /* the last that a flush must cover */
     uint64_t unbumped_at; /* when the oldest closed one that no bump covers first changed, or 0 */
     uint64_t open_bytes;  /* written in the open one */
-    uint64_t logged_at; /* when the oldest delta in the log first changed, or 0 */
- bool must_bump;       /* with the open one, whatever the mode */
+    uint64_t logged_at;   /* when the oldest delta in the log first changed, or 0 */
+    bool must_bump;       /* with the open one, whatever the mode */
     struct sb_flush *waiters;
     uint64_t last_duration_ns, next_retry;
 
@@ -24,9 +24,9 @@ struct sb_commit {
     bool durable; /* its barrier has returned, and only its bump is in doubt */
     struct sb_record record;
     bool is_delta; /* and not a checkpoint */
- struct sb_delta delta;
- struct sb_snapshot snapshot;
- struct sb_table table;
+    struct sb_delta delta;
+    struct sb_snapshot snapshot;
+    struct sb_table table;
     uint8_t encoded[SB_RECORD_MAX_BYTES];
     size_t encoded_length;
 
@@ -52,7 +52,8 @@ int sb_delta_run(struct sb_volume *volume);
 /* What both kinds of commit share: ending step 1, and without the lock, steps 2 and 4. */
 void sb_commit_close(struct sb_volume *volume);
 int sb_commit_unmark(struct sb_volume *volume);
-int sb_commit_confirm(struct sb_volume *volume, uint64_t version, const uint8_t *hash, bool has_journal, struct sb_counter_value *anchor);
+int sb_commit_confirm(struct sb_volume *volume, uint64_t version, const uint8_t *hash,
+                      bool has_journal, struct sb_counter_value *anchor);
 
 /* When a timed bump must start, or UINT64_MAX. */
 static inline uint64_t sb_bump_deadline(const struct sb_volume *volume)

@@ -199,8 +199,8 @@ static bool fits_header(const struct sb_volume *volume, const struct sb_record *
         if (record->spare_slots[i] >= volume->layout.spares + record->nuggets)
             return false;
     if (record->end && !volume->layout.end)
- return false;
- /* The workspaces are made for the first record that is assumed. */
+        return false;
+    /* The workspaces are made for the first record that is assumed. */
     return !volume->workspaces || record->regions == volume->record.regions;
 }
 
@@ -212,9 +212,9 @@ enum sb_status sb_volume_assume(struct sb_volume *volume, const struct sb_record
                        volume->store->name);
 
     volume->record = *record;
- volume->record.end = volume->layout.end;
- volume->record.aliased = false;
- volume->record.deltas = 0;
+    volume->record.end = volume->layout.end;
+    volume->record.aliased = false;
+    volume->record.deltas = 0;
     sb_clear_journal(volume->record.roots, sizeof(record->roots), SB_LINK_BYTES);
     if (!volume->workspaces && sb_workspaces_new(volume, sizeof(struct sb_span)) != 0) {
         SB_TRY(sb_engine_check(error));
@@ -229,7 +229,10 @@ static enum sb_status assume(struct sb_volume *volume, const struct sb_candidate
     const struct sb_record *record = &candidate->record;
     uint64_t needed = sb_layout_store_bytes(&volume->layout, record->nuggets);
     if (volume->layout.end && volume->layout.end < needed && !rescue)
-        return sb_fail(error, SB_INTEGRITY, "the header of %s is from before it grew; restore a backup of it with sb-ctl header restore", volume->store->name);
+        return sb_fail(error, SB_INTEGRITY,
+                       "the header of %s is from before it grew; restore a backup of it with "
+                       "sb-ctl header restore",
+                       volume->store->name);
     needed = SB_MAX(needed, volume->layout.end);
     if (volume->store->size < needed && !rescue)
         return sb_fail(error, SB_IO,
@@ -258,7 +261,8 @@ enum sb_status sb_recover_choose(struct sb_volume *volume, const struct sb_surve
         newest = newest ? newest : at;
         SB_TRY(assume(volume, at, rescue, error));
         /* A delta is written only once its checkpoint has finished. */
- bool confirmed = at->record.deltas > 0 || sb_anchor_names(&verdict->value, &at->record, sb_master(volume)) ||
+        bool confirmed = at->record.deltas > 0 ||
+                         sb_anchor_names(&verdict->value, &at->record, sb_master(volume)) ||
                          sb_recover_is_marked(volume, &at->record);
         sb_commit_follow(volume, &at->record, at->place, confirmed);
         int rc = confirmed ? 0 : check_journal(volume, &at->record);

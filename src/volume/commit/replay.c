@@ -41,7 +41,8 @@ static int reach_leaf(const struct replay *replay, uint64_t leaf, struct sb_page
  * Makes the workspace's span what the run says, choosing the flakes that it changes. False if they
  * have no known home, and so stay lost.
  */
-static bool overlay(const struct replay *replay, struct sb_page *leaf, const struct sb_delta_run *run)
+static bool overlay(const struct replay *replay, struct sb_page *leaf,
+                    const struct sb_delta_run *run)
 {
     struct sb_volume *volume = replay->volume;
     const struct sb_layout *layout = &volume->layout;
@@ -56,10 +57,13 @@ static bool overlay(const struct replay *replay, struct sb_page *leaf, const str
 
     uint32_t home = sb_link_decode(sb_page_link(leaf)).home;
     span->leaf = leaf;
-    sb_span_decode(span, layout, &volume->record, replay->work->block, home, run->first, run->count);
+    sb_span_decode(span, layout, &volume->record, replay->work->block, home, run->first,
+                   run->count);
     /* A flake that changed twice is listed twice. */
     for (size_t i = 0; i < run->count; i++)
-        span->flakes[i].chosen = memcmp(entries + i * layout->entry_bytes, leaf->data + at + i * layout->entry_bytes, layout->entry_bytes) != 0;
+        span->flakes[i].chosen =
+            memcmp(entries + i * layout->entry_bytes, leaf->data + at + i * layout->entry_bytes,
+                   layout->entry_bytes) != 0;
     return home != SB_UNKNOWN_HOME;
 }
 
@@ -89,7 +93,8 @@ static int visit_runs(const struct replay *replay, const struct sb_delta *delta,
     for (size_t at = 0; at < delta->length && rc == 0;) {
         struct sb_tree_load load = sb_tree_load(volume);
         if (!sb_delta_next(delta, &volume->layout, &at, &run) ||
-            run.first >= volume->record.nuggets * SB_NUGGET_FLAKES || load.dirty > SB_MAX_LOGGED_PAGES)
+            run.first >= volume->record.nuggets * SB_NUGGET_FLAKES ||
+            load.dirty > SB_MAX_LOGGED_PAGES)
             return -ENOTSUP;
 
         struct sb_page *leaf;
@@ -106,14 +111,16 @@ static int visit_runs(const struct replay *replay, const struct sb_delta *delta,
     return rc;
 }
 
-/* Rule 4. A delta is written only after the barrier of the one before: only the last is in doubt. */
+/* Rule 4. A delta is written only after the barrier of the one before: only the last is in doubt.
+ */
 static int replay_log(const struct replay *replay, struct sb_record *record, bool last_finished)
 {
     struct sb_volume *volume = replay->volume;
     for (unsigned index = 0; index < record->deltas; index++) {
         struct sb_delta delta;
         sb_unlock(volume);
-        int rc = sb_log_read(&delta, &volume->watched, volume->layout.end, record, index, sb_master(volume));
+        int rc = sb_log_read(&delta, &volume->watched, volume->layout.end, record, index,
+                             sb_master(volume));
         sb_lock(volume);
         if (rc || !sb_equal(delta.hash, record->delta_hashes[index], SB_HASH_BYTES))
             return -EIO;
@@ -121,7 +128,9 @@ static int replay_log(const struct replay *replay, struct sb_record *record, boo
         if (index + 1 == record->deltas && !last_finished)
             rc = visit_runs(replay, &delta, false);
         if (rc == -EBADMSG) {
-            SB_LOG_UNLOCKED(volume, SB_LOG_WARNING, "%s: commit %" PRIu64 " never finished; taking the one before", volume->store->name, delta.version);
+            SB_LOG_UNLOCKED(volume, SB_LOG_WARNING,
+                            "%s: commit %" PRIu64 " never finished; taking the one before",
+                            volume->store->name, delta.version);
             record->deltas--;
             return 0;
         }
@@ -132,8 +141,8 @@ static int replay_log(const struct replay *replay, struct sb_record *record, boo
     return 0;
 }
 
-enum sb_status sb_replay(struct sb_volume *volume, const struct sb_counter_value *anchor, bool force,
-                         struct sb_error *error)
+enum sb_status sb_replay(struct sb_volume *volume, const struct sb_counter_value *anchor,
+                         bool force, struct sb_error *error)
 {
     const struct sb_last_commit *last = sb_commit_last(volume);
     sb_commit_load_table(volume);
@@ -141,15 +150,20 @@ enum sb_status sb_replay(struct sb_volume *volume, const struct sb_counter_value
         return SB_OK;
 
     SB_AUTO(sb_record_wipe) struct sb_record record = last->record;
-    bool finished = sb_anchor_names(anchor, &record, sb_master(volume)) || sb_recover_is_marked(volume, &record);
+    bool finished = sb_anchor_names(anchor, &record, sb_master(volume)) ||
+                    sb_recover_is_marked(volume, &record);
     const struct replay replay = {volume, sb_own_workspace(volume, SB_COMMITTER), force};
     SB_LOCKED(&volume->lock);
     volume->logged = true; /* Rule 1: the deltas refer to every place that they let go of. */
     int rc = replay_log(&replay, &record, finished);
     sb_commit_follow(volume, &record, last->place, true);
     if (rc == -ENOTSUP)
-        return sb_fail(error, SB_IO, "the log of %s is too new; upgrade StrongBox", volume->store->name);
+        return sb_fail(error, SB_IO, "the log of %s is too new; upgrade StrongBox",
+                       volume->store->name);
     if (rc)
-        return sb_fail(error, SB_IO, "cannot read all that the log of %s refers to; check the store, and only if the fault stays, %s gives up what cannot be read", volume->store->name, sb_term(FORCE));
+        return sb_fail(error, SB_IO,
+                       "cannot read all that the log of %s refers to; check the store, and only if "
+                       "the fault stays, %s gives up what cannot be read",
+                       volume->store->name, sb_term(FORCE));
     return SB_OK;
 }

@@ -5,7 +5,8 @@
 
 /*
  * Without the lock, before the volume is shared. `anchor` is what the counter holds, or zeros. With
- * `force` it gives up the leaves that cannot be read, and takes the last delta unchecked if it must.
+ * `force` it gives up the leaves that cannot be read, and takes the last delta unchecked if it
+ * must.
  */
-enum sb_status sb_replay(struct sb_volume *volume, const struct sb_counter_value *anchor, bool force,
-                         struct sb_error *error);
+enum sb_status sb_replay(struct sb_volume *volume, const struct sb_counter_value *anchor,
+                         bool force, struct sb_error *error);

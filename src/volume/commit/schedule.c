@@ -119,8 +119,8 @@ int sb_commit_changes(struct sb_volume *volume)
 
 int sb_commit_soonest(struct sb_volume *volume)
 {
-    return commit_through(volume, volume->commit->in_flight ? volume->commit->open - 1
-                                                            : last_changed(volume), false);
+    return commit_through(
+        volume, volume->commit->in_flight ? volume->commit->open - 1 : last_changed(volume), false);
 }
 
 enum sb_status sb_commit_and_bump(struct sb_volume *volume, struct sb_error *error)
@@ -179,7 +179,9 @@ bool sb_volume_flush_is_quick(struct sb_volume *volume)
     };
     SB_LOCKED(&volume->lock);
     return !volume->discard && !sb_token_is_taken(volume, SB_COMMITTER) &&
-           volume->commit->last_duration_ns < QUICK_NS && (sb_tree_load(volume).dirty <= FEW_PAGES || (volume->logged && !volume->needs_checkpoint));
+           volume->commit->last_duration_ns < QUICK_NS &&
+           (sb_tree_load(volume).dirty <= FEW_PAGES ||
+            (volume->logged && !volume->needs_checkpoint));
 }
 
 void sb_volume_flush_async(struct sb_volume *volume, struct sb_flush *flush)

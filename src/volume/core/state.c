@@ -4,8 +4,8 @@
 
 void sb_note_change(struct sb_volume *volume)
 {
- volume->needs_checkpoint = true;
- sb_note_entry_change(volume);
+    volume->needs_checkpoint = true;
+    sb_note_entry_change(volume);
 }
 
 void sb_note_entry_change(struct sb_volume *volume)

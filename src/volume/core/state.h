@@ -49,10 +49,10 @@ struct sb_volume {
     pthread_mutex_t lock;
     struct sb_record record; /* the current state: what the next commit will say */
     uint64_t changed_at;     /* when the open transaction first changed, or 0 */
-    bool needs_checkpoint; /* it has a change that no delta can describe */
- bool trimmed; /* the next checkpoint has places to discard */
- bool logged; /* a delta has been closed since the last checkpoint was */
- struct sb_claims claims;
+    bool needs_checkpoint;   /* it has a change that no delta can describe */
+    bool trimmed;            /* the next checkpoint has places to discard */
+    bool logged;             /* a delta has been closed since the last checkpoint was */
+    struct sb_claims claims;
     pthread_cond_t wakeups[SB_TASKS];
     bool in_background; /* the tasks have threads; otherwise whoever needs one done does it */
     struct sb_statistics statistics;
@@ -66,7 +66,7 @@ struct sb_volume {
     struct sb_tree *tree;
     struct sb_spares *spares;
     struct sb_changes *changes;
- struct sb_commit *commit;
+    struct sb_commit *commit;
     struct sb_settler *settler;
     struct sb_converter *converter;
     struct sb_background *background;

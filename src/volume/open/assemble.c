@@ -27,7 +27,7 @@ enum sb_status sb_volume_new(struct sb_volume **volume, struct sb_store *store,
     made->store = store;
     made->layout = sb_layout_of(keyring->header.entry_bytes, keyring->header.spares);
     made->layout.end = keyring->header.end;
- made->read_only = options->read_only;
+    made->read_only = options->read_only;
     made->threads = !options->no_threads;
     made->uncached = options->uncached;
     made->discard = options->discard;
@@ -49,7 +49,8 @@ enum sb_status sb_volume_equip(struct sb_volume *volume, const struct sb_open_op
                                struct sb_error *error)
 {
     if (sb_tree_new(volume, options->cache_bytes) != 0 || sb_commit_equip(volume) != 0 ||
-        sb_changes_new(volume) != 0 || sb_settle_new(volume) != 0 || sb_convert_new(volume, options->forward) != 0)
+        sb_changes_new(volume) != 0 || sb_settle_new(volume) != 0 ||
+        sb_convert_new(volume, options->forward) != 0)
         return out_of_memory(volume->store, error);
 
     unsigned usual = volume->counter ? volume->counter->default_bump : SB_BUMP_FLUSH;
@@ -66,7 +67,7 @@ void sb_volume_free(struct sb_volume *volume)
     sb_settle_free(volume);
     sb_commit_free(volume);
     free(volume->changes);
- sb_tree_free(volume);
+    sb_tree_free(volume);
     sb_workspaces_free(volume);
     sb_counter_close(volume->counter);
     sb_secret_free(volume->secrets);

@@ -71,7 +71,7 @@ static enum sb_status open_volume(struct sb_volume *volume, const struct sb_open
 
     SB_TRY(sb_recover_choose(volume, &survey, &verdict, options->force, error));
     SB_TRY(sb_volume_equip(volume, options, error));
- SB_TRY(sb_replay(volume, &verdict.value, options->force, error));
+    SB_TRY(sb_replay(volume, &verdict.value, options->force, error));
     if (options->check)
         SB_TRY(options->check(volume, &options->progress, error));
     if (!options->read_only)

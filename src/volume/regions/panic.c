@@ -25,7 +25,8 @@ static bool holds_keys(const struct sb_record *record)
 static bool is_clean(struct sb_volume *volume, unsigned place, unsigned copy)
 {
     SB_AUTO(sb_record_wipe) struct sb_record record;
-    return sb_record_read(&record, volume->store, volume->layout.end, place, copy, sb_master(volume)) == 0 &&
+    return sb_record_read(&record, volume->store, volume->layout.end, place, copy,
+                          sb_master(volume)) == 0 &&
            !holds_keys(&record);
 }
 
@@ -42,7 +43,8 @@ static int rewrite_place(struct sb_volume *volume, struct sb_record *record, uns
     for (unsigned copy = 0; copy < SB_RECORD_COPIES; copy++) {
         if (!even_clean && is_clean(volume, place, copy))
             continue;
-        int rc = sb_store_write(store, bytes, sizeof(bytes), sb_record_offset(volume->layout.end, place, copy));
+        int rc = sb_store_write(store, bytes, sizeof(bytes),
+                                sb_record_offset(volume->layout.end, place, copy));
         store->ops->barrier(store);
         store->ops->drop_cache(store);
         if (rc || !is_clean(volume, place, copy))
@@ -142,7 +144,9 @@ static enum sb_status overwrite_keys(struct sb_volume *volume, const struct sb_s
             sb_recover_may_have_finished(volume, &record))
             current = &survey->found[i];
     }
-    int rc = volume->layout.end ? alias_records(volume, survey) : rewrite_records(volume, survey, current ? current : survey->found);
+    int rc = volume->layout.end
+                 ? alias_records(volume, survey)
+                 : rewrite_records(volume, survey, current ? current : survey->found);
     return rc ? sb_fail_errno(error, rc, "cannot overwrite the commit records of %s", name) : SB_OK;
 }
 

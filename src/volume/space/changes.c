@@ -37,13 +37,15 @@ bool sb_changes_describe(const struct sb_volume *volume, struct sb_delta *delta)
 {
     const struct sb_layout *layout = &volume->layout;
     const struct sb_changes *changes = volume->changes;
-    if (!layout->end || volume->needs_checkpoint || sb_tree_load(volume).dirty > SB_MAX_LOGGED_PAGES)
+    if (!layout->end || volume->needs_checkpoint ||
+        sb_tree_load(volume).dirty > SB_MAX_LOGGED_PAGES)
         return false;
     delta->length = 0;
     for (const struct changed *at = changes->runs; at < changes->runs + changes->count; at++) {
         const uint8_t *entries = at->leaf->data + sb_entry_at(layout, at->first);
         bool clean = sb_is_zero(entries, (size_t)at->count * layout->entry_bytes);
-        if (!sb_delta_add(delta, layout, &(struct sb_delta_run){at->first, at->count, clean ? NULL : entries}))
+        if (!sb_delta_add(delta, layout,
+                          &(struct sb_delta_run){at->first, at->count, clean ? NULL : entries}))
             return false;
     }
     return true;

@@ -183,12 +183,12 @@ static void let_go(struct sb_volume *volume, const struct sb_span *span, unsigne
                    const struct sb_entry *old)
 {
     /*
- * A place that no commit refers to is free at once, unless a commit is to discard it. The journal
- * bit says that only of checkpoints: once there is a delta, that may refer to it.
- */
+     * A place that no commit refers to is free at once, unless a commit is to discard it. The
+     * journal bit says that only of checkpoints: once there is a delta, that may refer to it.
+     */
     bool discard = volume->discard && span->flakes[i].entry.state == SB_CLEAN;
     volume->trimmed |= discard;
- bool hold = !old->journal || volume->logged || discard;
+    bool hold = !old->journal || volume->logged || discard;
     if (old->state == SB_PARKED)
         sb_spares_let_go(volume->spares, old->place, hold);
     if (old->state == SB_HOME ? hold : discard)
@@ -218,9 +218,9 @@ void sb_span_install(struct sb_volume *volume, const struct sb_span *span)
         if (sb_holds_data(&old))
             let_go(volume, span, i, &old);
         if (next.state == SB_PARKED)
- sb_spares_found(volume->spares, next.place, span->first + i);
- if (sb_holds_data(&next))
- volume->record.region[span->region].flakes[next.cipher]++;
+            sb_spares_found(volume->spares, next.place, span->first + i);
+        if (sb_holds_data(&next))
+            volume->record.region[span->region].flakes[next.cipher]++;
         sb_entry_encode(bytes, &next);
         if (volume->layout.entry_bytes != SB_WIDE_ENTRY)
             continue;

@@ -126,7 +126,7 @@ void sb_spares_forget(struct sb_spares *spares)
     for (unsigned i = 0; i < spares->count; i++)
         spares->spare[i] = (struct sb_spare){0};
     spares->lent = (struct sb_bits){0};
- spares->changed = SB_ALL_BITS;
+    spares->changed = SB_ALL_BITS;
     spares->filling = SB_NO_SPARE;
 }
 
@@ -157,9 +157,9 @@ void sb_spares_let_go(struct sb_spares *spares, unsigned place, bool hold)
     struct sb_spare *spare = &spares->spare[sb_place_spare(place)];
     sb_bit_put(&spare->taken, sb_place_index(place), false);
     sb_bit_put(&spare->parked, sb_place_index(place), false);
- sb_bit_put(&spares->changed, sb_place_spare(place), true);
- if (hold)
- sb_bit_put(&spare->held.open, sb_place_index(place), true);
+    sb_bit_put(&spares->changed, sb_place_spare(place), true);
+    if (hold)
+        sb_bit_put(&spare->held.open, sb_place_index(place), true);
     if (!sb_bits_any(&spare->taken)) {
         sb_bit_put(&spares->lent, sb_place_spare(place), false);
         spares->stirred = true;
@@ -283,7 +283,7 @@ void sb_spares_exchange(struct sb_spares *spares, unsigned spare, uint64_t nugge
 {
     withdraw(spares, (int)spare);
     spares->spare[spare].taken = spares->spare[spare].parked = *taken;
- sb_bit_put(&spares->changed, spare, true);
+    sb_bit_put(&spares->changed, spare, true);
     spares->spare[spare].held = (struct sb_held){.open = *held};
     for (unsigned i = 0; i < SB_NUGGET_FLAKES; i++)
         spares->holders[spare][i] = nugget * SB_NUGGET_FLAKES + i;

@@ -15,9 +15,9 @@ enum {
 };
 
 struct sb_spare {
-    struct sb_bits taken; /* by a parked flake, or by a write in progress */
+    struct sb_bits taken;  /* by a parked flake, or by a write in progress */
     struct sb_bits parked; /* of those, by a flake whose entry says so */
- struct sb_held held;
+    struct sb_held held;
     uint64_t borrower; /* a nugget, while it is lent */
     uint64_t last_use;
 };
@@ -34,7 +34,7 @@ struct sb_spares {
     bool known;          /* until every parked flake has been found, no place is known to be free */
     bool early;          /* settling is slow, so it starts sooner, and its commits do */
     struct sb_bits lent; /* these two have a bit for each spare */
- struct sb_bits changed; /* its parked flakes are not as the table has them */
+    struct sb_bits changed; /* its parked flakes are not as the table has them */
     struct sb_stream streams[SB_STREAMS];
     struct sb_spare spare[SB_MAX_SPARES];
     uint64_t holders[][SB_NUGGET_FLAKES]; /* the flake in each taken place */

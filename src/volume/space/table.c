@@ -7,7 +7,7 @@
 #include "volume/tree/page.h"
 
 /* A page has 8 bytes for each place: 0, or its flake's number plus 1. */
-_Static_assert(SB_TABLE_PAGE_SPARES * SB_NUGGET_FLAKES * 8 == SB_BLOCK_BYTES, "a page is full");
+_Static_assert(SB_TABLE_PAGE_SPARES *SB_NUGGET_FLAKES * 8 == SB_BLOCK_BYTES, "a page is full");
 
 static unsigned page_count(const struct sb_volume *volume)
 {
@@ -35,7 +35,8 @@ static bool read_pages(struct sb_table *table, struct sb_volume *volume, bool *w
     size_t count = 0;
     for (unsigned i = 0; i < page_count(volume); i++)
         if (links[i].flags & SB_WRITTEN)
-            sb_io_append(table->ios, &count, page_at(table, i), sb_link_offset(&volume->layout, SB_TABLE_LEVEL, i, &links[i], 0));
+            sb_io_append(table->ios, &count, page_at(table, i),
+                         sb_link_offset(&volume->layout, SB_TABLE_LEVEL, i, &links[i], 0));
     bool read = *whole = sb_load(volume, table->ios, count) == 0;
 
     for (unsigned i = 0; i < page_count(volume); i++) {
@@ -55,7 +56,8 @@ static bool read_pages(struct sb_table *table, struct sb_volume *volume, bool *w
 void sb_table_load(struct sb_table *table, struct sb_volume *volume, bool was_finished)
 {
     bool whole;
-    if (!table->pages || volume->record.table_pages != page_count(volume) || !read_pages(table, volume, &whole))
+    if (!table->pages || volume->record.table_pages != page_count(volume) ||
+        !read_pages(table, volume, &whole))
         return;
 
     for (unsigned place = 0; place < volume->spares->count * SB_NUGGET_FLAKES; place++) {
@@ -104,12 +106,14 @@ int sb_table_seal(struct sb_table *table, struct sb_volume *volume, struct sb_re
             *link = (struct sb_link){.flags = link->flags & SB_TWIN};
             continue;
         }
-        int rc = sb_page_seal(volume, sb_own_workspace(volume, SB_COMMITTER), SB_TABLE_LEVEL, i, page, link);
+        int rc = sb_page_seal(volume, sb_own_workspace(volume, SB_COMMITTER), SB_TABLE_LEVEL, i,
+                              page, link);
         if (rc)
             return rc;
         link->flags &= (uint8_t) ~(SB_JOURNAL | SB_PARKED_BELOW);
         for (unsigned copy = 0; copy < sb_page_copies(SB_TABLE_LEVEL); copy++)
-            sb_io_append(table->ios, &table->io_count, page, sb_link_offset(&volume->layout, SB_TABLE_LEVEL, i, link, copy));
+            sb_io_append(table->ios, &table->io_count, page,
+                         sb_link_offset(&volume->layout, SB_TABLE_LEVEL, i, link, copy));
     }
     return 0;
 }

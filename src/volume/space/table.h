@@ -1,7 +1,7 @@
 /*
  * Format 2's table of the spare places: which flake is parked in each. With it an open reads no
- * leaves, and a lost leaf stops no other write. It only repeats what the leaves say, so recovery does
- * not check it: if it is not all there, the leaves are searched, as in format 1.
+ * leaves, and a lost leaf stops no other write. It only repeats what the leaves say, so recovery
+ * does not check it: if it is not all there, the leaves are searched, as in format 1.
  */
 #pragma once
 
@@ -18,7 +18,8 @@ struct sb_table {
 
 int sb_table_init(struct sb_table *table, const struct sb_volume *volume);
 
-/* Before the volume is shared. Makes the spares known, if the record has a table and it can be read. */
+/* Before the volume is shared. Makes the spares known, if the record has a table and it can be
+ * read. */
 void sb_table_load(struct sb_table *table, struct sb_volume *volume, bool was_finished);
 
 /* Under the lock, as a checkpoint closes. `record` is the checkpoint's. */

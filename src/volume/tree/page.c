@@ -52,7 +52,9 @@ int sb_page_open(struct sb_volume *volume, struct sb_workspace *work, unsigned l
     struct sb_run run = {.key = key, .count = 1, .in = data, .out = data, .tags = &tag};
     int rc = sb_cipher_open(work->engine, sb_cipher_by_id(SB_CHACHA20), &run, &bad);
     sb_wipe(key, sizeof(key));
-    return rc == 0 && level == 0 && !sb_entries_are_sound(&volume->layout, data, SB_BLOCK_BYTES) ? -EBADMSG : rc;
+    return rc == 0 && level == 0 && !sb_entries_are_sound(&volume->layout, data, SB_BLOCK_BYTES)
+               ? -EBADMSG
+               : rc;
 }
 
 int sb_page_read(struct sb_volume *volume, struct sb_workspace *work, unsigned level,

@@ -57,7 +57,7 @@ static void choose_sizes(struct sb_volume *volume, size_t cache_bytes)
     size_t batch_paths = tree->load.batch * (tree->top + 1);
     under_way += batch_paths;
     size_t replayed = volume->layout.end ? SB_MAX_LOGGED_PAGES + SB_LEVELS : 0;
- tree->load.capacity = (size_t)SB_MIN(SB_MAX(tree->load.limit, replayed) + under_way, whole);
+    tree->load.capacity = (size_t)SB_MIN(SB_MAX(tree->load.limit, replayed) + under_way, whole);
     /* The open transaction, the commit in flight and the operations may all pin different pages. */
     size_t pinned = 2 * tree->load.capacity + under_way + batch_paths;
     /* A frame whose load failed stays until its waiters wake, beside the next attempt's. */

@@ -11,7 +11,7 @@
 
 enum {
     SB_MAX_BATCH = 256,
- SB_MAX_LOGGED_PAGES = 512, /* that the deltas of one lap change; any cache can replay them */
+    SB_MAX_LOGGED_PAGES = 512, /* that the deltas of one lap change; any cache can replay them */
 };
 
 struct sb_page {
