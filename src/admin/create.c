@@ -1,6 +1,5 @@
 /* Making a volume. */
 #include <inttypes.h>
-#include <stdio.h>
 
 #include "admin/admin.h"
 #include "admin/release.h"
@@ -55,6 +54,10 @@ enum sb_status sb_format_check(const struct sb_format_options *options, struct s
                        "a %s volume takes 2 to %d ciphers, as in %s chacha8,chacha20", strategy,
                        SB_MAX_REGIONS, sb_term(CIPHER));
     SB_TRY(check_regions(options, error));
+    if (options->format > SB_FORMAT_VERSION)
+        return sb_fail(error, SB_USAGE, "the newest format is %d", SB_FORMAT_VERSION);
+    SB_TRY(sb_header_describe(&(struct sb_header){.format = options->format}, options->label,
+                              options->sector_size, error));
     return options->counter.spec && !options->open_counter
                ? sb_counter_check_spec(options->counter.spec, error)
                : SB_OK;
@@ -337,9 +340,7 @@ enum sb_status sb_volume_format(struct sb_store *store, const struct sb_format_o
     if (status == SB_OK && layout.end) {
         keyring->header.format = 2;
         keyring->header.end = layout.end;
-        keyring->header.sector_size = options->sector_size ? options->sector_size : SB_BLOCK_BYTES;
-        snprintf(keyring->header.label, sizeof(keyring->header.label), "%s",
-                 options->label ? options->label : "");
+        status = sb_header_describe(&keyring->header, options->label, options->sector_size, error);
     }
     if (status == SB_OK) {
         sb_keyring_encode(keyring);

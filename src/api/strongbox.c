@@ -64,20 +64,20 @@ static enum strongbox_status explain(enum sb_status status, const struct sb_erro
 
 /*
  * Copies the caller's options into zeroed `known`. Those of a newer header are longer, and are
- * accepted if they use nothing new. Once a structure has grown, its older sizes must pass too.
+ * accepted if they use nothing new. Those of the first release have `first_size` bytes.
  */
-static enum sb_status take_options(void *known, size_t size, const void *given,
+static enum sb_status take_options(void *known, size_t size, size_t first_size, const void *given,
                                    struct sb_error *error)
 {
     if (!given)
         return SB_OK;
     uint32_t given_size;
     memcpy(&given_size, given, sizeof(given_size));
-    if (given_size < size || given_size > MAX_OPTIONS_BYTES)
+    if ((given_size < size && given_size != first_size) || given_size > MAX_OPTIONS_BYTES)
         return sb_fail(error, SB_USAGE, "set struct_size to the size of the options");
-    if (!sb_is_zero((const char *)given + size, given_size - size))
+    if (given_size > size && !sb_is_zero((const char *)given + size, given_size - size))
         return sb_fail(error, SB_USAGE, "an option is too new for libstrongbox " SB_VERSION);
-    memcpy(known, given, size);
+    memcpy(known, given, SB_MIN(size, (size_t)given_size));
     return SB_OK;
 }
 
@@ -108,6 +108,9 @@ static enum sb_status plan_format(struct sb_format_options *plan,
         return sb_fail(error, SB_USAGE, "there is no cipher '%s'", options->cipher);
     plan->sizes[0] = options->size;
     plan->preallocate = options->flags & STRONGBOX_FORMAT_PREALLOCATE;
+    plan->format = (unsigned)SB_MIN(options->format, (uint64_t)UINT32_MAX);
+    plan->sector_size = (unsigned)SB_MIN(options->sector_size, (uint64_t)UINT32_MAX);
+    plan->label = options->label;
     plan->slot = SB_ANY_SLOT;
     plan->counter = (struct sb_binding){
         .spec = options->counter,
@@ -144,7 +147,8 @@ static enum sb_status format(const char *backing, struct sb_passphrase key,
 {
     struct strongbox_format_options options = {0};
     struct sb_format_options plan = {.passphrase = key};
-    SB_TRY(take_options(&options, sizeof(options), given, error));
+    SB_TRY(take_options(&options, sizeof(options),
+                        offsetof(struct strongbox_format_options, sector_size), given, error));
     SB_TRY(check_arguments(backing, &key, options.flags & ~(uint32_t)FORMAT_FLAGS, error));
     SB_TRY(plan_format(&plan, &options, error));
 
@@ -220,7 +224,7 @@ static enum sb_status open_box(struct strongbox *box, const char *backing, struc
     struct strongbox_open_options options = {0};
     struct sb_open_options plan = {0};
     box->owner = getpid();
-    SB_TRY(take_options(&options, sizeof(options), given, error));
+    SB_TRY(take_options(&options, sizeof(options), sizeof(options), given, error));
     SB_TRY(check_arguments(backing, &key, options.flags & ~(uint32_t)OPEN_FLAGS, error));
     SB_TRY(plan_open(&plan, &options, error));
     SB_TRY(sb_store_open(&box->store, backing, plan.read_only ? SB_STORE_READ : SB_STORE_WRITE,

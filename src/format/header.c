@@ -1,9 +1,9 @@
 #include "format/header.h"
 
+#include <stdio.h>
 #include <string.h>
 
 #include "base/bytes.h"
-#include "format/layout.h"
 
 static const char magic[SB_HEADER_MAGIC_BYTES] = {'S', 'T', 'R', 'O', 'N', 'G', 'B', 'X'};
 
@@ -28,16 +28,44 @@ enum {
     REQUIRED_FEATURES = 8,
     FEATURE_BYTES = 16,
 
-    SLOT_BYTES = 112,
     SLOT_MEMORY = 4,
     SLOT_ITERATIONS = 8,
     SLOT_LANES = 12,
     SLOT_SALT = 16,
     SLOT_WRAPPED = 32,
     SLOT_ARGON2ID = 1,
+    SLOT_RUN = 4, /* in a slot of another kind */
 
     MAC_STACK_BYTES = 4 << 10,
 };
+
+static bool is_sector_size(uint32_t bytes)
+{
+    return bytes == 512 || bytes == SB_BLOCK_BYTES;
+}
+
+enum sb_status sb_header_describe(struct sb_header *header, const char *label, unsigned sector_size,
+                                  struct sb_error *error)
+{
+    static const char spaces[] = " \t\r\n";
+    if (header->format == 1 && (label || sector_size))
+        return sb_fail(error, SB_USAGE, "format 1 has no room for a label or a sector size");
+    if (sector_size && !is_sector_size(sector_size))
+        return sb_fail(error, SB_USAGE, "a sector has 512 or 4096 bytes");
+    header->sector_size = sector_size ? sector_size : sb_header_sector_size(header);
+    if (!label)
+        return SB_OK;
+
+    label += strspn(label, spaces);
+    size_t length = strlen(label);
+    while (length > 0 && strchr(spaces, label[length - 1]))
+        length--;
+    if (length > SB_LABEL_BYTES)
+        return sb_fail(error, SB_USAGE, "a label has at most %d bytes, and that one has %zu",
+                       SB_LABEL_BYTES, length);
+    snprintf(header->label, sizeof(header->label), "%.*s", (int)length, label);
+    return SB_OK;
+}
 
 bool sb_header_recognise(const struct sb_header_block *block)
 {
@@ -79,6 +107,10 @@ bool sb_header_has_keys(const struct sb_header_block *block)
 
 static void encode_slot(uint8_t *p, const struct sb_key_slot *slot)
 {
+    if (slot->other.kind) {
+        memcpy(p, slot->other.bytes, SB_KEY_SLOT_BYTES);
+        return;
+    }
     sb_put_le32(p, SLOT_ARGON2ID);
     sb_put_le32(p + SLOT_MEMORY, slot->cost.memory_kib);
     sb_put_le32(p + SLOT_ITERATIONS, slot->cost.iterations);
@@ -89,7 +121,7 @@ static void encode_slot(uint8_t *p, const struct sb_key_slot *slot)
 
 static bool decode_slot(struct sb_key_slot *slot, const uint8_t *p)
 {
-    if (sb_is_zero(p, SLOT_BYTES))
+    if (sb_is_zero(p, SB_KEY_SLOT_BYTES))
         return true;
     slot->used = true;
     slot->cost.memory_kib = sb_get_le32(p + SLOT_MEMORY);
@@ -98,6 +130,26 @@ static bool decode_slot(struct sb_key_slot *slot, const uint8_t *p)
     memcpy(slot->salt, p + SLOT_SALT, SB_SALT_BYTES);
     memcpy(slot->wrapped, p + SLOT_WRAPPED, SB_WRAPPED_BYTES);
     return sb_get_le32(p) == SLOT_ARGON2ID && sb_cost_valid(&slot->cost);
+}
+
+static bool decode_slots(struct sb_header *header, const uint8_t *p)
+{
+    for (int i = 0; i < SB_KEY_SLOTS;) {
+        uint32_t kind = sb_get_le32(p);
+        bool other = header->format >= 2 && kind > SLOT_ARGON2ID;
+        uint32_t run = other ? sb_get_le32(p + SLOT_RUN) : 1;
+        if (other ? run == 0 || run > (uint32_t)(SB_KEY_SLOTS - i)
+                  : !decode_slot(&header->slots[i], p))
+            return false;
+        for (int first = i; i < first + (int)run; i++, p += SB_KEY_SLOT_BYTES) {
+            if (!other)
+                continue;
+            header->slots[i] =
+                (struct sb_key_slot){.used = true, .other = {.kind = kind, .first = first}};
+            memcpy(header->slots[i].other.bytes, p, SB_KEY_SLOT_BYTES);
+        }
+    }
+    return true;
 }
 
 void sb_header_encode(struct sb_header_block *block, const struct sb_header *header,
@@ -122,7 +174,7 @@ void sb_header_encode(struct sb_header_block *block, const struct sb_header *hea
     }
     for (size_t i = 0; i < SB_KEY_SLOTS; i++)
         if (header->slots[i].used)
-            encode_slot(p + AT_SLOTS + i * SLOT_BYTES, &header->slots[i]);
+            encode_slot(p + AT_SLOTS + i * SB_KEY_SLOT_BYTES, &header->slots[i]);
     if (master)
         compute_mac(p + AT_MAC, block, master);
     sb_hash(p + AT_CHECKSUM, p, AT_CHECKSUM);
@@ -151,8 +203,7 @@ static bool decode_format_2(struct sb_header *header, const uint8_t *p)
     header->sector_size = sb_get_le32(p + AT_SECTOR_SIZE);
     header->generation = sb_get_le32(p + AT_GENERATION);
     memcpy(header->label, p + AT_LABEL, SB_LABEL_BYTES);
-    return sb_is_possible_end(header->end) &&
-           (header->sector_size == 512 || header->sector_size == SB_BLOCK_BYTES);
+    return sb_is_possible_end(header->end) && is_sector_size(header->sector_size);
 }
 
 static bool decode_fields(struct sb_header *header, const uint8_t *p)
@@ -165,11 +216,8 @@ static bool decode_fields(struct sb_header *header, const uint8_t *p)
         .optional_features = sb_get_le64(p + AT_OPTIONAL),
     };
     memcpy(header->uuid, p + AT_UUID, SB_UUID_BYTES);
-    for (size_t i = 0; i < SB_KEY_SLOTS; i++)
-        if (!decode_slot(&header->slots[i], p + AT_SLOTS + i * SLOT_BYTES))
-            return false;
-
-    return (header->format == 1 || (header->format == 2 && decode_format_2(header, p))) &&
+    return decode_slots(header, p + AT_SLOTS) &&
+           (header->format == 1 || (header->format == 2 && decode_format_2(header, p))) &&
            header->sequence <= INT64_MAX &&
            (header->entry_bytes == SB_NARROW_ENTRY || header->entry_bytes == SB_WIDE_ENTRY) &&
            header->spares >= SB_MIN_SPARES && header->spares <= SB_MAX_SPARES &&

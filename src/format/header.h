@@ -8,6 +8,7 @@
 #include "base/error.h"
 #include "base/text.h"
 #include "crypto/keys.h"
+#include "format/layout.h"
 
 enum {
     SB_FORMAT_VERSION = 2, /* the newest */
@@ -16,15 +17,32 @@ enum {
     SB_HEADER_COPIES = 2,
     SB_HEADER_MAGIC_BYTES = 8,
     SB_KEY_SLOTS = 32,
+    SB_KEY_SLOT_BYTES = 112,
     SB_ANY_SLOT = -1,
+};
+
+/*
+ * Format 2 allows slots of other kinds than a passphrase's. One fills a run of slots, and bears the
+ * number of the first. All that this release does with it is keep it, list it, or remove it.
+ */
+struct sb_other_slot {
+    uint32_t kind; /* above 1, and the same in all of the run; 0 in a passphrase's slot */
+    int first;
+    uint8_t bytes[SB_KEY_SLOT_BYTES];
 };
 
 struct sb_key_slot {
     bool used;
+    struct sb_other_slot other;
     struct sb_cost cost;
     uint8_t salt[SB_SALT_BYTES];
     uint8_t wrapped[SB_WRAPPED_BYTES];
 };
+
+static inline bool sb_takes_passphrase(const struct sb_key_slot *slot)
+{
+    return slot->used && !slot->other.kind;
+}
 
 struct sb_header {
     uint32_t format;
@@ -45,6 +63,19 @@ struct sb_header {
 struct sb_header_block {
     uint8_t bytes[SB_HEADER_BYTES];
 };
+
+/* Format 1 does not record one. */
+static inline unsigned sb_header_sector_size(const struct sb_header *header)
+{
+    return header->sector_size ? header->sector_size : SB_BLOCK_BYTES;
+}
+
+/*
+ * Gives a header of format 2 what an owner chose. NULL and 0 change nothing. Space around a label
+ * is dropped.
+ */
+enum sb_status sb_header_describe(struct sb_header *header, const char *label, unsigned sector_size,
+                                  struct sb_error *error);
 
 /* Whether the block starts with the header's magic. */
 bool sb_header_recognise(const struct sb_header_block *block);

@@ -92,8 +92,8 @@ static bool try_header(struct sb_keyring *keyring, struct attempt *attempt,
 {
     for (int slot = 0; slot < SB_KEY_SLOTS; slot++) {
         bool wanted = attempt->only_slot == SB_ANY_SLOT || attempt->only_slot == slot;
-        if (wanted && header->slots[slot].used && !(tried && same_slot(header, tried, slot)) &&
-            try_slot(keyring, attempt, header, slot))
+        if (wanted && sb_takes_passphrase(&header->slots[slot]) &&
+            !(tried && same_slot(header, tried, slot)) && try_slot(keyring, attempt, header, slot))
             return true;
     }
     return false;
@@ -136,6 +136,9 @@ static enum sb_status explain_refusal(const struct attempt *attempt, const struc
                        name);
     if (attempt->only_slot != SB_ANY_SLOT && !newest->slots[attempt->only_slot].used)
         return sb_fail(error, SB_DENIED, "key slot %d of %s is empty; see sb-ctl key list",
+                       attempt->only_slot, name);
+    if (attempt->only_slot != SB_ANY_SLOT && newest->slots[attempt->only_slot].other.kind)
+        return sb_fail(error, SB_DENIED, "key slot %d of %s is of a kind that takes no passphrase",
                        attempt->only_slot, name);
     return sb_fail(error, SB_DENIED, "wrong passphrase or key for %s", name);
 }
@@ -234,6 +237,8 @@ enum sb_status sb_keyring_set_slot(struct sb_keyring *keyring, int *slot,
         return sb_fail(error, SB_USAGE, "the Argon2 cost is out of range");
     if (passphrase->length == 0)
         return sb_fail(error, SB_USAGE, "the passphrase is empty");
+    if (*slot != SB_ANY_SLOT && keyring->header.slots[*slot].other.kind)
+        return sb_fail(error, SB_BUSY, "key slot %d holds a key of another kind", *slot);
     for (int i = 0; i < SB_KEY_SLOTS && *slot == SB_ANY_SLOT; i++)
         if (!keyring->header.slots[i].used)
             *slot = i;
@@ -253,7 +258,11 @@ enum sb_status sb_keyring_set_slot(struct sb_keyring *keyring, int *slot,
 void sb_keyring_clear_slot(struct sb_keyring *keyring, int slot)
 {
     assert(slot >= 0 && slot < SB_KEY_SLOTS);
-    keyring->header.slots[slot] = (struct sb_key_slot){0};
+    struct sb_key_slot *slots = keyring->header.slots;
+    int first = slots[slot].other.kind ? slots[slot].other.first : slot;
+    for (int i = first; i < SB_KEY_SLOTS; i++)
+        if (i == slot || (slots[i].other.kind && slots[i].other.first == first))
+            slots[i] = (struct sb_key_slot){0};
 }
 
 const struct sb_header_block *sb_keyring_encode(struct sb_keyring *keyring)

@@ -32,6 +32,7 @@ enum sb_status sb_keyring_set_slot(struct sb_keyring *keyring, int *slot,
                                    const struct sb_passphrase *passphrase,
                                    const struct sb_cost *cost, struct sb_error *error);
 
+/* Of a slot of another kind, clears the whole run. */
 void sb_keyring_clear_slot(struct sb_keyring *keyring, int slot);
 
 /* Encodes the header under the next sequence number, and returns &keyring->block. */

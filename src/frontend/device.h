@@ -15,10 +15,6 @@
 
 #include "frontend/kernel/driver.h"
 
-enum {
-    SB_DEFAULT_SECTOR = 4096,
-};
-
 /* Where an export is to be attached. */
 struct sb_device_choice {
     const struct sb_driver *driver;

@@ -90,6 +90,8 @@ struct sb_statistics {
 struct sb_volume_info {
     struct sb_summary summary; /* its counter is the one in use */
     struct sb_statistics statistics;
+    unsigned format, sector_size;
+    char label[SB_LABEL_BYTES + 1];
     unsigned bump;
     bool anchored; /* a counter vouched for this state */
     int64_t counter_writes_left;

@@ -223,6 +223,35 @@ static void options_can_grow(void **state)
     assert_int_equal(strongbox_format("disk", key, 1, &newer.known, NULL), STRONGBOX_USAGE);
 }
 
+static void the_first_release_s_options_make_format_2(void **state)
+{
+    (void)state;
+    struct strongbox_format_options options = cheap();
+    options.struct_size = offsetof(struct strongbox_format_options, sector_size);
+    options.format = 99; /* beyond what such a caller has */
+    assert_int_equal(format_with(options), STRONGBOX_OK);
+    struct image image = load();
+    assert_int_equal(image.bytes[8], 2);
+    free(image.bytes);
+}
+
+static void only_format_2_takes_a_label(void **state)
+{
+    (void)state;
+    struct strongbox_format_options options = cheap();
+    options.label = "photos";
+    for (options.format = 1; options.format <= 3; options.format += 2)
+        assert_int_equal(format_with(options), STRONGBOX_USAGE);
+    options.format = 2;
+    options.sector_size = 1024;
+    assert_int_equal(format_with(options), STRONGBOX_USAGE);
+    options.sector_size = 512;
+    assert_int_equal(format_with(options), STRONGBOX_OK);
+    struct image image = load();
+    assert_string_equal((const char *)image.bytes + 256, "photos");
+    free(image.bytes);
+}
+
 static void an_old_copy_needs_force(void **state)
 {
     (void)state;
@@ -352,6 +381,8 @@ int main(void)
         TEST(a_failed_format_leaves_no_file),
         TEST(only_force_formats_over_data),
         TEST(options_can_grow),
+        TEST(the_first_release_s_options_make_format_2),
+        TEST(only_format_2_takes_a_label),
         TEST(an_old_copy_needs_force),
         TEST(changed_data_is_never_returned),
         TEST(bump_write_makes_each_change_durable),

@@ -190,7 +190,7 @@ def test_it_says_when_small_sectors_are_needed(box, layout):
     make, reason = LAYOUTS[layout]
     image = sparse(box, "image", 32 * MIB + 4096)
     make(box, image)
-    result = box.init("--from", image, "disk.sb")
+    result = box.init("--format", "1", "--from", image, "disk.sb")
     assert ("sb-daemon --sector-size 512" in result.stdout) == bool(reason)
     assert reason in result.stderr if reason else result.stderr == ""
 
@@ -198,6 +198,7 @@ def test_it_says_when_small_sectors_are_needed(box, layout):
                  "blocksize-minimum=4096", "blocksize-error-policy=error").uri
     report = json.loads(box.init("--json", "--from", uri, "other.sb").stdout)
     assert report["sector_size"] == (512 if reason else 4096)
+    assert Volume(box, "other.sb").report("dump")["sector_size"] == report["sector_size"]
 
 
 def test_the_report_in_json(box, plain):

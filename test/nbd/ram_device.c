@@ -91,7 +91,7 @@ int main(int argc, char **argv)
     setlinebuf(stdout);
     if (argc != 3 && argc != 4)
         return SB_USAGE;
-    unsigned sector_size = argc == 4 ? (unsigned)strtoul(argv[3], NULL, 10) : SB_DEFAULT_SECTOR;
+    unsigned sector_size = argc == 4 ? (unsigned)strtoul(argv[3], NULL, 10) : 4096;
     enum sb_status status = run(argv[1], argv[2], sector_size, &error);
     if (status != SB_OK)
         puts(error.message);

@@ -20,6 +20,7 @@ _strongbox_value() {
 	--strategy) _strongbox_offer 'forward selective mirrored' ;;
 	--bump) _strongbox_offer 'write flush' ;;
 	--from-format) _strongbox_offer raw ;;
+	--format) _strongbox_offer '1 2' ;;
 	--sector-size) _strongbox_offer '512 4096' ;;
 	--xts-engine) _strongbox_offer 'openssl af-alg' ;;
 	--counter)

@@ -48,6 +48,11 @@ json_t *describe_uuid(const uint8_t uuid[static SB_UUID_BYTES])
     return json_string(sb_uuid_text((char[SB_UUID_TEXT]){0}, uuid));
 }
 
+json_t *describe_label(const char *label)
+{
+    return describe_text(label[0] ? label : NULL);
+}
+
 json_t *describe_bump(unsigned bump)
 {
     if (bump == SB_BUMP_WRITE || bump == SB_BUMP_FLUSH)

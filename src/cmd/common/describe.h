@@ -14,6 +14,7 @@ json_t *describe_text(const char *text);
 /* A JSON number that saturates, since a forged record may hold any value. */
 json_t *describe_count(uint64_t count);
 
+json_t *describe_label(const char *label); /* null if it is empty */
 json_t *describe_uuid(const uint8_t uuid[static SB_UUID_BYTES]);
 
 /* "write", "flush", or a number of seconds. */

@@ -113,6 +113,9 @@ static const struct option_row table[OPT_COUNT] = {
         "copy zero blocks too, so that the store does not\nshow where they are"),
     ROW(OPT_GIVE_UP_UNREADABLE, "give-up-unreadable", FLAG, NULL,
         "also mark as lost what the store fails to read"),
+    ROW(OPT_FORMAT, "format", NUMBER, "1|2", "the on-disk format (2); release 1.0 opens only 1", 1,
+        SB_FORMAT_VERSION),
+    ROW(OPT_LABEL, "label", TEXT, "TEXT", "a name for the volume, of at most 64 bytes; not secret"),
     ROW(OPT_HELP, "help", FLAG, NULL, "show this help", .letter = 'h'),
     ROW(OPT_VERSION, "version", FLAG, NULL, "show the version", .letter = 'V'),
 };

@@ -56,6 +56,8 @@ enum option_id {
     OPT_WRITE_ZEROS,
     OPT_GIVE_UP_UNREADABLE,
     OPT_ATTACH,
+    OPT_FORMAT,
+    OPT_LABEL,
     OPT_HELP,
     OPT_VERSION,
     OPT_COUNT,

@@ -86,8 +86,11 @@ static void print_dump(const json_t *dump)
 {
     say_field("volume", "%s", text_at(dump, "backing"));
     say_field("uuid", "%s", text_at(dump, "uuid"));
+    if (*text_at(dump, "label"))
+        say_field("label", "%s", text_at(dump, "label"));
     say_field("format", "%" PRIu64 ", %" PRIu64 "-byte records, %" PRIu64 " spares",
               count_at(dump, "format"), count_at(dump, "record_bytes"), count_at(dump, "spares"));
+    say_field("sector size", "%" PRIu64, count_at(dump, "sector_size"));
     if (json_object_get(dump, "version")) {
         report_print_layout(dump);
         say_field("version", "%" PRIu64, count_at(dump, "version"));
@@ -108,6 +111,8 @@ enum sb_status run_dump(struct target *target, struct sb_error *error)
     json_object_set_new(dump, "backing", describe_text(target->store->name));
     json_object_set_new(dump, "uuid", describe_uuid(header.uuid));
     json_object_set_new(dump, "format", json_integer(header.format));
+    json_object_set_new(dump, "label", describe_label(header.label));
+    json_object_set_new(dump, "sector_size", json_integer(sb_header_sector_size(&header)));
     json_object_set_new(dump, "record_bytes", json_integer(header.entry_bytes));
     json_object_set_new(dump, "spares", json_integer(header.spares));
     json_object_set_new(dump, "key_slots", report_key_slots(&header));

@@ -111,7 +111,17 @@ static enum sb_status check_removable(const struct target *target, const struct 
     if (slot != SB_ANY_SLOT && !header->slots[slot].used)
         return sb_fail(error, SB_USAGE, "key slot %d of %s is empty; see sb-ctl key list", slot,
                        target->backing);
-    if (used_slots(header) == 1 && !given(target->arguments, OPT_FORCE))
+    const struct sb_other_slot *other = slot == SB_ANY_SLOT ? NULL : &header->slots[slot].other;
+    if (other && other->kind && other->first != slot)
+        return sb_fail(error, SB_USAGE, "key slot %d of %s is part of slot %d; see sb-ctl key list",
+                       slot, target->backing, other->first);
+    if (other && other->kind)
+        return SB_OK;
+
+    unsigned keys = 0;
+    for (int i = 0; i < SB_KEY_SLOTS; i++)
+        keys += sb_takes_passphrase(&header->slots[i]);
+    if (keys == 1 && !given(target->arguments, OPT_FORCE))
         return sb_fail(error, SB_USAGE,
                        "that is the last key of %s, and without it the data is gone; add another "
                        "first, or use --force",

@@ -27,7 +27,7 @@ static void print_service(const json_t *status)
         const char *export = text_at(device, "export");
         say_field("device", "%s%s%s", export, *export ? "=" : "", text_at(device, "path"));
     }
-    if (json_array_size(devices) > 0 && count_at(status, "sector_size") > 0)
+    if (count_at(status, "sector_size") > 0)
         say_field("sector size", "%" PRIu64, count_at(status, "sector_size"));
 }
 
@@ -55,6 +55,10 @@ void status_print(const json_t *status)
 {
     say_field("volume", "%s", text_at(status, "backing"));
     say_field("uuid", "%s", text_at(status, "uuid"));
+    if (*text_at(status, "label"))
+        say_field("label", "%s", text_at(status, "label"));
+    if (count_at(status, "format") > 0) /* An older daemon does not say. */
+        say_field("format", "%" PRIu64, count_at(status, "format"));
     print_service(status);
     report_print_layout(status);
     say_field("version", "%" PRIu64, count_at(status, "version"));

@@ -75,6 +75,8 @@ static json_t *describe_daemon(struct daemon *daemon)
     json_t *status = json_pack("{so}", "backing", describe_text(daemon->backing));
     json_object_update_new(status, describe_summary(&info->summary));
 #define PUT(key, value) json_object_set_new(status, key, value)
+    PUT("format", json_integer(info->format));
+    PUT("label", describe_label(info->label));
     PUT("closing", json_boolean(daemon->phase == CLOSING));
     PUT("read_only", json_boolean(info->read_only));
     PUT("failure", describe_text(info->failure[0] ? info->failure : NULL));

@@ -23,7 +23,7 @@
 static const struct option_use options[] = {
     USE(OPT_SOCKET),
     USE(OPT_ATTACH),
-    USE(OPT_SECTOR_SIZE),
+    {OPT_SECTOR_SIZE, "the kernel device's logical sector, in place of the\nvolume's own"},
     KEY_OPTIONS,
     USE(OPT_KEY_SLOT),
     USE(OPT_CREDENTIAL),
@@ -126,6 +126,8 @@ static enum sb_status open_volume(struct service *service, struct sb_error *erro
         .slot = key_slot_option(&service->arguments),
     };
     SB_TRY(key_unlock(&keyring, &request, error));
+    if (daemon->sector_size == 0)
+        daemon->sector_size = sb_header_sector_size(&keyring->header);
     SB_TRY(harden_file_access(can_work, service, error));
     SB_TRY(start_threads(service, error));
     launch_expect_delay(&service->launch, daemon->store->fence_ms);

@@ -47,9 +47,7 @@ static enum sb_status plan_devices(struct daemon *daemon, const struct arguments
 {
     if (arguments->count - 1 > SB_MAX_EXPORTS)
         return sb_fail(error, SB_USAGE, "at most %d devices can be attached", SB_MAX_EXPORTS);
-    daemon->sector_size = given(arguments, OPT_SECTOR_SIZE)
-                              ? (unsigned)arguments->number[OPT_SECTOR_SIZE]
-                              : SB_DEFAULT_SECTOR;
+    daemon->sector_size = (unsigned)arguments->number[OPT_SECTOR_SIZE]; /* 0: the header's */
     for (int i = 1; i < arguments->count; i++) {
         struct attachment *next = &daemon->attachments[daemon->attached++];
         SB_TRY(parse_attachment(next, arguments->operands[i], error));

@@ -37,6 +37,9 @@ static const struct option_use options[] = {
     USE(OPT_CIPHER),
     USE(OPT_STRATEGY),
     USE(OPT_ALLOW_CIPHER),
+    USE(OPT_FORMAT),
+    USE(OPT_LABEL),
+    {OPT_SECTOR_SIZE, "the logical sector of its kernel devices: 4096,\nor what the source needs"},
     USE(OPT_JSON),
     USE(OPT_END),
 };
@@ -142,6 +145,11 @@ static enum sb_status plan(struct job *job, struct sb_error *error)
         SB_TRY(plan_copy(job, error));
     job->format.preallocate = given(arguments, OPT_PREALLOCATE);
     job->format.slot = key_slot_option(arguments);
+    job->format.format = (unsigned)arguments->number[OPT_FORMAT];
+    job->format.label = arguments->text[OPT_LABEL];
+    job->format.sector_size = (unsigned)arguments->number[OPT_SECTOR_SIZE];
+    if (!given(arguments, OPT_SECTOR_SIZE) && job->format.format != 1)
+        job->format.sector_size = job->sector.bytes;
     SB_TRY(layout_parse(&job->format, arguments, job->source.size, error));
     SB_TRY(key_read_binding(&job->format.counter, &job->device_key, arguments, error));
     return sb_format_check(&job->format, error);
@@ -195,27 +203,39 @@ static enum sb_status create_file(struct job *job, struct sb_error *error)
     return sb_store_open(&job->store, job->backing, SB_STORE_WRITE, error);
 }
 
-static enum sb_status print_json(const struct job *job, const struct sb_summary *summary,
+/* The header does not have the sector size that the source needs. */
+static bool needs_sector_flag(const struct job *job)
+{
+    return job->sector.bytes == SMALL_SECTOR && job->format.sector_size != SMALL_SECTOR;
+}
+
+static enum sb_status print_json(const struct job *job, const struct sb_volume_info *made,
                                  struct sb_error *error)
 {
-    AUTO_JSON *object = describe_summary(summary);
+    AUTO_JSON *object = describe_summary(&made->summary);
     if (!object)
         return sb_fail(error, SB_NO_MEMORY,
                        "the volume is made, but there is no memory to report it");
     json_object_set_new(object, "backing", describe_text(job->store->name));
     json_object_set_new(object, "source", describe_text(job->source.name));
     json_object_set_new(object, "copied", describe_count(job->fill.copied));
-    json_object_set_new(object, "sector_size", describe_count(job->sector.bytes));
+    json_object_set_new(object, "sector_size",
+                        describe_count(needs_sector_flag(job) ? SMALL_SECTOR : made->sector_size));
+    json_object_set_new(object, "format", json_integer(made->format));
+    json_object_set_new(object, "label", describe_label(made->label));
     progress_clear();
     json_dumpf(object, stdout, JSON_INDENT(2) | JSON_ENSURE_ASCII);
     putchar('\n');
     return SB_OK;
 }
 
-static void print_text(const struct job *job, const struct sb_summary *summary)
+static void print_text(const struct job *job, const struct sb_volume_info *made)
 {
+    const struct sb_summary *summary = &made->summary;
     say("Formatted %s", job->store->name);
     say_field("uuid", "%s", sb_uuid_text((char[SB_UUID_TEXT]){0}, summary->uuid));
+    if (made->label[0])
+        say_field("label", "%s", made->label);
     if (summary->strategy != SB_FORWARD)
         say_field("strategy", "%s", sb_strategy_name(summary->strategy));
     for (unsigned i = 0; i < summary->regions; i++)
@@ -224,7 +244,9 @@ static void print_text(const struct job *job, const struct sb_summary *summary)
     say_field("counter", "%s", summary->counter);
     if (job->format.fill)
         say_field("copied", "%s of data from %s", SIZE_TEXT(job->fill.copied), job->source.name);
-    if (job->sector.bytes == SMALL_SECTOR)
+    if (made->sector_size == SMALL_SECTOR)
+        say_field("sector size", "%u", made->sector_size);
+    if (needs_sector_flag(job))
         say_field("attach with", "sb-daemon --sector-size 512");
 }
 
@@ -233,15 +255,15 @@ static enum sb_status report(const struct job *job, const struct sb_volume_info 
 {
     const struct sb_summary *summary = &made->summary;
     if (given(&job->arguments, OPT_JSON))
-        SB_TRY(print_json(job, summary, error));
+        SB_TRY(print_json(job, made, error));
     else
-        print_text(job, summary);
+        print_text(job, made);
 
     fflush(stdout);
     for (unsigned i = 0; i < summary->regions; i++)
         warn_of_cipher(summary->region[i].cipher);
     warn_of_counter(made);
-    if (job->sector.bytes == SMALL_SECTOR)
+    if (needs_sector_flag(job))
         sb_log(SB_LOG_WARNING,
                "the source has %s, which the kernel can use only if the volume is attached with "
                "sb-daemon --sector-size 512",

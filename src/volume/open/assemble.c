@@ -78,9 +78,12 @@ void sb_volume_free(struct sb_volume *volume)
 void sb_volume_describe(struct sb_volume *volume, struct sb_volume_info *info)
 {
     const struct sb_counter *counter = volume->counter;
+    const struct sb_header *header = &volume->secrets->keyring.header;
     SB_LOCKED(&volume->lock);
     *info = (struct sb_volume_info){
         .statistics = volume->statistics,
+        .format = header->format,
+        .sector_size = sb_header_sector_size(header),
         .bump = volume->bump,
         .anchored = counter && !counter->absent,
         .counter_writes_left = counter ? counter->writes_left : -1,
@@ -92,6 +95,7 @@ void sb_volume_describe(struct sb_volume *volume, struct sb_volume_info *info)
     info->statistics.integrity_errors = volume->integrity_errors;
     info->statistics.store_read_bytes = volume->store_read_bytes;
     info->statistics.store_written_bytes = volume->store_written_bytes;
+    memcpy(info->label, header->label, sizeof(info->label));
     memcpy(info->failure, volume->failure.message, sizeof(info->failure) - 1);
 
     sb_record_summarise(&info->summary, &volume->record);
