@@ -277,7 +277,7 @@ static enum sb_status mend(struct mending *mending, struct sb_scan *scan, struct
     if (rc)
         return sb_fail_errno(error, rc, "cannot repair %s", volume->store->name);
     SB_TRY(sb_heal_headers(volume, error));
-    return sb_overwrite_old_records(volume, error);
+    return sb_commit_to_both_places(volume, error);
 }
 
 static enum sb_status verify_and_mend(struct mending *mending, const struct sb_progress *progress,

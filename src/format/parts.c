@@ -56,6 +56,26 @@ static bool decode_table(struct sb_record *record, const uint8_t *bytes, size_t 
     return true;
 }
 
+static size_t encode_remaps(uint8_t *bytes, const struct sb_record *record)
+{
+    for (size_t i = 0; i < record->remaps; i++)
+        sb_put_le64(bytes + 8 * i, record->remapped[i]);
+    return (size_t)record->remaps * 8;
+}
+
+static bool decode_remaps(struct sb_record *record, const uint8_t *bytes, size_t length)
+{
+    if (length % 8 != 0 || length / 8 > SB_RESERVE_BLOCKS)
+        return false;
+    record->remaps = (unsigned)(length / 8);
+    for (size_t i = 0; i < record->remaps; i++) {
+        record->remapped[i] = sb_get_le64(bytes + 8 * i);
+        if (record->remapped[i] % SB_BLOCK_BYTES != 0)
+            return false;
+    }
+    return true;
+}
+
 /* The types are on disk. An encoder returns 0 to leave its part out. */
 static const struct part {
     uint16_t type;
@@ -65,6 +85,7 @@ static const struct part {
     {1, encode_end, decode_end},
     {2, encode_alias, decode_alias},
     {3, encode_table, decode_table},
+    {8, encode_remaps, decode_remaps},
 };
 
 size_t sb_parts_encode(uint8_t *bytes, const struct sb_record *record)

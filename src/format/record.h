@@ -53,6 +53,8 @@ struct sb_record {
     bool aliased; /* it was rewritten in place, and `hash` is still what it was before that */
     unsigned table_pages; /* 0 if the taken spare places must be found in the leaves */
     struct sb_link table[SB_TABLE_PAGES];
+    unsigned remaps;
+    uint64_t remapped[SB_RESERVE_BLOCKS]; /* the offset that each reserve block stands in for */
 
     /* Not among its bytes: the deltas that follow it in the log. Each has the next version. */
     unsigned deltas;

@@ -2,6 +2,7 @@
 
 #include <errno.h>
 
+#include "superblocks/lapses.h"
 #include "superblocks/log.h"
 #include "superblocks/medium.h"
 #include "superblocks/tail.h"
@@ -55,7 +56,8 @@ enum sb_status sb_survey_records(struct sb_survey *survey, struct sb_store *stor
     survey->count = 0;
     survey->incomplete = false;
     for (unsigned place = 0; place < SB_RECORD_PLACES; place++) {
-        /* A finished commit is in both copies of its place, so one whole copy speaks for both. */
+        /* A finished commit is in both copies of its place, so one whole copy speaks for both,
+         * unless it has lapsed. */
         bool whole = false;
         bool unread = false;
         for (unsigned copy = 0; copy < SB_RECORD_COPIES; copy++) {
@@ -67,7 +69,9 @@ enum sb_status sb_survey_records(struct sb_survey *survey, struct sb_store *stor
                                store->name);
             if (rc == 0)
                 add_candidate(survey, &record, place);
-            whole |= rc == 0;
+            whole |= rc == 0 &&
+                     !(record.end &&
+                       sb_may_have_lapsed(store, sb_record_offset(end, place, copy), &record));
             unread |= rc != 0 && rc != -EBADMSG && rc != -ENOTSUP;
         }
         survey->incomplete |= unread && !whole;

@@ -123,6 +123,50 @@ static void thrashing(struct trial *trial)
         trial_write(trial, 0, work_below(trial, 100) * stride, 1);
 }
 
+static void spoil_block(struct trial *trial, uint64_t offset)
+{
+    sim_fail_range(trial->fixture.sim, SIM_WRITE, offset, SB_BLOCK_BYTES);
+}
+
+/* Of each kind, some block that the clients are about to need stops taking writes. */
+static void spoil_blocks(struct trial *trial, unsigned record_copy)
+{
+    const struct sb_header *header = &trial->fixture.keyring->header;
+    struct sb_layout layout = sb_layout_of(header->entry_bytes, header->spares);
+    layout.end = header->end;
+    unsigned twin = (unsigned)work_below(trial, 2);
+    unsigned copy = (unsigned)work_below(trial, 2);
+    const uint64_t offsets[] = {
+        sb_slot_offset(&layout, layout.spares) + work_below(trial, 4) * SB_BLOCK_BYTES,
+        sb_slot_offset(&layout, 0) + work_below(trial, 4) * SB_BLOCK_BYTES,
+        sb_page_offset(&layout, 0, 0, twin, 0),
+        sb_page_offset(&layout, 1, 0, twin, copy),
+        sb_page_offset(&layout, SB_TABLE_LEVEL, 0, twin, copy),
+        sb_log_offset(layout.end, (unsigned)work_below(trial, 3), copy),
+        sb_record_offset(layout.end, twin, record_copy),
+        SB_MARK_OFFSET,
+    };
+    for (size_t i = 0; i < SB_COUNT_OF(offsets); i++)
+        if (work_below(trial, 4) > 0)
+            spoil_block(trial, offsets[i]);
+}
+
+static void bad_blocks(struct trial *trial)
+{
+    unsigned record_copy = (unsigned)work_below(trial, SB_RECORD_COPIES);
+    trial->fixture.format.format = 2;
+    start(trial);
+    trial_set_fact(trial, FACT_DAMAGED, true); /* a copy of the record falls behind */
+    for (unsigned round = 0; round < 3; round++) {
+        spoil_blocks(trial, record_copy);
+        scatter(trial, 12);
+        trial_close(trial);
+        trial_open(trial);
+        scatter(trial, 6);
+        trial_crash(trial);
+    }
+}
+
 /* Owners. */
 
 static void fill_a_little(struct trial *trial)
@@ -569,6 +613,7 @@ const struct scenario scenarios[] = {
     {"adoption", adoption, .percent = 15, .seeds = 4},
     {"overflow", overflow, .percent = 3, .seeds = 1},
     {"thrashing", thrashing, .percent = 3, .seeds = 2},
+    {"bad-blocks", bad_blocks, .percent = 20, .seeds = 4},
     {"format", format, .percent = 100, .seeds = 2},
     {"counter-set", counter_set, .percent = 100, .seeds = 2},
     {"key-change", key_change, .percent = 100, .seeds = 2},

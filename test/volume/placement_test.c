@@ -60,7 +60,7 @@ static int free_spares(void **state)
 
 static void fill(struct sb_spares *spares)
 {
-    while (sb_spares_take(spares, SB_NO_SPARE, 1) != SB_NO_PLACE)
+    while (sb_spares_take(spares, SB_NO_SPARE, 1, NULL) != SB_NO_PLACE)
         continue;
 }
 
@@ -71,11 +71,11 @@ static void a_place_is_free_once_the_commit_that_lets_it_go_has_finished(void **
     sb_spares_close_transaction(spares);
     sb_spares_let_go(spares, 700, true);
     sb_spares_finish_commit(spares);
-    assert_int_equal(sb_spares_take(spares, SB_NO_SPARE, 1), SB_NO_PLACE);
+    assert_int_equal(sb_spares_take(spares, SB_NO_SPARE, 1, NULL), SB_NO_PLACE);
     sb_spares_close_transaction(spares);
-    assert_int_equal(sb_spares_take(spares, SB_NO_SPARE, 1), SB_NO_PLACE);
+    assert_int_equal(sb_spares_take(spares, SB_NO_SPARE, 1, NULL), SB_NO_PLACE);
     sb_spares_finish_commit(spares);
-    assert_int_equal(sb_spares_take(spares, SB_NO_SPARE, 1), 700);
+    assert_int_equal(sb_spares_take(spares, SB_NO_SPARE, 1, NULL), 700);
 }
 
 static void a_stream_is_128_kib_in_sequence_even_among_other_writes(void **state)
@@ -92,15 +92,15 @@ static void a_loan_keeps_indices_and_is_revoked_last(void **state)
 {
     struct sb_spares *spares = *state;
     uint64_t nugget = 0;
-    int loan = sb_spares_loan(spares, 9, true);
-    assert_int_equal(sb_spares_take(spares, loan, 9 * 256 + 77), loan * 256 + 77);
+    int loan = sb_spares_loan(spares, 9, true, NULL);
+    assert_int_equal(sb_spares_take(spares, loan, 9 * 256 + 77, NULL), loan * 256 + 77);
     for (unsigned i = 0; i < (SB_MIN_SPARES - 1) * 256; i++)
-        assert_int_not_equal(sb_spares_take(spares, SB_NO_SPARE, 1) / 256, loan);
+        assert_int_not_equal(sb_spares_take(spares, SB_NO_SPARE, 1, NULL) / 256, loan);
     assert_int_equal(sb_spares_in_order(spares, (unsigned)loan, &nugget), 1);
     assert_int_equal(nugget, 9);
 
-    assert_int_equal(sb_spares_take(spares, SB_NO_SPARE, 1) / 256, loan);
-    assert_int_equal(sb_spares_loan(spares, 9, false), SB_NO_SPARE);
+    assert_int_equal(sb_spares_take(spares, SB_NO_SPARE, 1, NULL) / 256, loan);
+    assert_int_equal(sb_spares_loan(spares, 9, false, NULL), SB_NO_SPARE);
     assert_int_equal(sb_spares_in_order(spares, (unsigned)loan, &nugget), 0);
 }
 

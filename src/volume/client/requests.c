@@ -2,7 +2,7 @@
 #include <errno.h>
 
 #include "base/clock.h"
-#include "volume/io/change.h"
+#include "volume/io/rebuild.h"
 #include "volume/regions/convert.h"
 #include "volume/regions/strategy.h"
 #include "volume/settle/settle.h"
@@ -58,12 +58,16 @@ int sb_volume_read(struct sb_volume *volume, unsigned disk, void *buffer, size_t
     for (size_t done = 0; done < length && rc == 0;) {
         struct piece piece = first_piece_in_leaf(volume, length - done, offset + done);
         uint8_t *out = (uint8_t *)buffer + done;
-        if (piece.flakes) {
-            rc = sb_read_flakes(volume, work, regions, piece.flake, (unsigned)piece.flakes, out);
-        } else {
-            rc = sb_read_flakes(volume, work, regions, piece.flake, 1, work->block);
-            if (rc == 0)
-                memcpy(out, work->block + piece.at, (size_t)piece.bytes);
+        unsigned count = piece.flakes ? (unsigned)piece.flakes : 1;
+        rc = sb_read_flakes(volume, work, regions, piece.flake, count,
+                            piece.flakes ? out : work->block);
+        if (rc >= 0 && !piece.flakes)
+            memcpy(out, work->block + piece.at, (size_t)piece.bytes);
+        if (rc == SB_READ_DEGRADED) {
+            sb_workspace_return(volume, work);
+            sb_rebuild_flakes(volume, regions, piece.flake, count);
+            work = sb_workspace_take(volume);
+            rc = 0;
         }
         done += (size_t)piece.bytes;
     }

@@ -1,12 +1,15 @@
 #include "volume/commit/commit.h"
 
 #include <errno.h>
+#include <inttypes.h>
 
 #include "base/clock.h"
 #include "format/anchor.h"
+#include "superblocks/lapses.h"
 #include "volume/commit/private.h"
 #include "volume/core/keys.h"
 #include "volume/core/store_io.h"
+#include "volume/space/ballast.h"
 #include "volume/space/changes.h"
 #include "volume/space/discard.h"
 #include "volume/space/spares.h"
@@ -114,9 +117,29 @@ static int seal(struct sb_volume *volume)
         sb_give_up(volume, &why);
         return -EIO;
     }
-    commit->encoded_length = sb_record_encode(commit->encoded, &commit->record, sb_master(volume));
+    commit->encoded_length = 0;
     commit->sealed = true;
     return 0;
+}
+
+/*
+ * For a copy of the record or the mark, whose write has failed. If the store takes a lapse and the
+ * block fails again, the fault is the block's own, and the commit goes on without it.
+ */
+static int write_or_lapse(struct sb_volume *volume, const struct sb_io *io, uint64_t version,
+                          bool *lapsed)
+{
+    int rc =
+        sb_lapse_write(&volume->watched, io->offset, volume->secrets->keyring.header.uuid, version);
+    if (rc)
+        return rc;
+    rc = sb_save(volume, io, 1);
+    *lapsed = rc == -EIO;
+    if (*lapsed && sb_is_news(volume, io->offset))
+        sb_log(SB_LOG_WARNING,
+               "%s: the block at offset %" PRIu64 " cannot be written; check the disk",
+               volume->store->name, io->offset);
+    return *lapsed ? 0 : rc;
 }
 
 /* A record that is still on its way when this process dies must find the next open waiting. */
@@ -126,32 +149,69 @@ int sb_commit_unmark(struct sb_volume *volume)
         sb_record_has_journal(&volume->commit->last.record))
         return 0;
     uint8_t *zeros = memset(sb_own_workspace(volume, SB_COMMITTER)->block, 0, SB_BLOCK_BYTES);
-    int rc = sb_save(volume, &(struct sb_io){zeros, SB_BLOCK_BYTES, SB_MARK_OFFSET}, 1);
+    struct sb_io io = {zeros, SB_BLOCK_BYTES, SB_MARK_OFFSET};
+    int rc = sb_save(volume, &io, 1);
+    if (rc == -EIO && volume->layout.end)
+        rc = write_or_lapse(volume, &io, volume->commit->last.record.version + 1, &(bool){false});
     volume->commit->unmarked = rc == 0;
     return rc;
+}
+
+/* It lists the blocks that its pages were remapped to, so it is encoded after they are written. */
+static void encode_record(struct sb_volume *volume)
+{
+    struct sb_commit *commit = volume->commit;
+    bool remapped = sb_remaps_note(&volume->remaps, &commit->record);
+    if (commit->encoded_length && !remapped)
+        return;
+    if (commit->encoded_length)
+        commit->record.version++; /* The last try's may be on the store, and must lose to this. */
+    commit->encoded_length = sb_record_encode(commit->encoded, &commit->record, sb_master(volume));
+}
+
+static int write_record(struct sb_volume *volume)
+{
+    struct sb_commit *commit = volume->commit;
+    struct sb_io copies[SB_RECORD_COPIES];
+    encode_record(volume);
+    for (unsigned copy = 0; copy < SB_RECORD_COPIES; copy++)
+        copies[copy] =
+            (struct sb_io){commit->encoded, commit->encoded_length,
+                           sb_record_offset(volume->layout.end, !commit->last.place, copy)};
+    int rc = sb_save(volume, copies, SB_RECORD_COPIES);
+    if (rc != -EIO || !volume->layout.end)
+        return rc;
+
+    const int errors[] = {sb_save(volume, &copies[0], 1), sb_save(volume, &copies[1], 1)};
+    unsigned bad = errors[0] == 0;
+    if (errors[!bad] || errors[bad] != -EIO)
+        return rc;
+    bool lapsed = false;
+    rc = write_or_lapse(volume, &copies[bad], commit->record.version, &lapsed);
+    commit->lapses += lapsed;
+    return rc;
+}
+
+static int write_blocks(struct sb_volume *volume)
+{
+    struct sb_commit *commit = volume->commit;
+    int rc = sb_commit_unmark(volume);
+    rc = rc ? rc : sb_save_or_remap(volume, commit->snapshot.ios, commit->snapshot.io_count);
+    rc = rc ? rc : sb_save_or_remap(volume, commit->table.ios, commit->table.io_count);
+    return rc ? rc : write_record(volume);
 }
 
 /* Step 2. A retry writes the same bytes to the same places. */
 static int write_out(struct sb_volume *volume)
 {
-    struct sb_commit *commit = volume->commit;
-    bool is_retry = commit->sealed;
+    bool is_retry = volume->commit->sealed;
     int rc = is_retry ? 0 : seal(volume);
     if (rc)
         return rc;
 
-    struct sb_io records[SB_RECORD_COPIES];
-    for (unsigned copy = 0; copy < SB_RECORD_COPIES; copy++)
-        records[copy] =
-            (struct sb_io){commit->encoded, commit->encoded_length,
-                           sb_record_offset(volume->layout.end, !commit->last.place, copy)};
-    rc = sb_commit_unmark(volume);
-    if (rc == 0)
-        rc = sb_save(volume, commit->snapshot.ios, commit->snapshot.io_count);
-    if (rc == 0)
-        rc = sb_save(volume, commit->table.ios, commit->table.io_count);
-    if (rc == 0)
-        rc = sb_save(volume, records, SB_RECORD_COPIES);
+    rc = write_blocks(volume);
+    if (rc == -ENOSPC && sb_ballast_drop(volume))
+        rc = write_blocks(volume);
     if (rc && rc != -ENOTCONN && !is_retry)
         sb_log(SB_LOG_ERROR, "%s: a commit failed, and will be retried: %s", volume->store->name,
                strerror(-rc));
@@ -248,10 +308,11 @@ enum sb_status sb_commit_catch_up(struct sb_volume *volume, struct sb_error *err
     /* A new qemu-nbd ignores flushes until it has had a write, so Rule 3's may have done nothing.
      */
     uint8_t *zeros = memset(sb_own_workspace(volume, SB_COMMITTER)->block, 0, SB_BLOCK_BYTES);
+    const struct sb_io unused[] = {
+        {zeros, SB_BLOCK_BYTES, SB_MARK_OFFSET + SB_BLOCK_BYTES},
+        {zeros, SB_BLOCK_BYTES, SB_MARK_OFFSET + UINT64_C(2) * SB_BLOCK_BYTES}};
     if (volume->store->fence_ms &&
-        (sb_save(volume, &(struct sb_io){zeros, SB_BLOCK_BYTES, SB_MARK_OFFSET + SB_BLOCK_BYTES},
-                 1) ||
-         sb_barrier(volume)))
+        ((sb_save(volume, &unused[0], 1) && sb_save(volume, &unused[1], 1)) || sb_barrier(volume)))
         return sb_fail(error, SB_IO, "cannot write to %s", volume->store->name);
     SB_TRY(sb_counter_bump(volume->counter, &commit->anchor, &name, error));
     commit->anchor = name;

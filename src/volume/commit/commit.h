@@ -62,8 +62,14 @@ enum sb_status sb_commit_catch_up(struct sb_volume *volume, struct sb_error *err
 /* Commits even if nothing has changed, and bumps in any mode. */
 enum sb_status sb_commit_and_bump(struct sb_volume *volume, struct sb_error *error);
 
-/* Commits so that no copy of the commit record is older than the current state. */
+/* Commits to both places of the record. A copy that cannot be written stays as it is. */
+enum sb_status sb_commit_to_both_places(struct sb_volume *volume, struct sb_error *error);
+
+/* The same, but fails unless no copy is then older than the current state. */
 enum sb_status sb_overwrite_old_records(struct sb_volume *volume, struct sb_error *error);
+
+/* Frees what space a checkpoint can, and writes the ballast. -ENOSPC if some is still missing. */
+int sb_commit_restore_ballast(struct sb_volume *volume);
 
 /* Takes a workspace whose holder may change the tree, first committing if too much is dirty. */
 int sb_commit_admit(struct sb_volume *volume, struct sb_workspace **work);

@@ -31,8 +31,9 @@ struct sb_commit {
     size_t encoded_length;
 
     struct sb_last_commit last;
-    bool last_wants_mark; /* only the counter knows that all it wrote is there */
-    bool unmarked;        /* no mark says any longer that the volume is closed */
+    bool last_wants_mark;    /* only the counter knows that all it wrote is there */
+    bool unmarked;           /* no mark says any longer that the volume is closed */
+    _Atomic uint64_t lapses; /* how often a copy of the record could not be overwritten */
     uint64_t highest_version;
     struct sb_counter_value anchor; /* what the counter holds */
 };

@@ -5,6 +5,7 @@
 
 #include "base/clock.h"
 #include "format/anchor.h"
+#include "superblocks/lapses.h"
 #include "superblocks/medium.h"
 #include "volume/commit/commit.h"
 #include "volume/core/keys.h"
@@ -162,7 +163,8 @@ bool sb_recover_may_have_finished(struct sb_volume *volume, const struct sb_reco
 
 bool sb_recover_was_closed(struct sb_volume *volume, const struct sb_record *newest)
 {
-    return !sb_record_has_journal(newest) && sb_recover_is_marked(volume, newest);
+    return !sb_record_has_journal(newest) && sb_recover_is_marked(volume, newest) &&
+           !(volume->layout.end && sb_may_have_lapsed(volume->store, SB_MARK_OFFSET, newest));
 }
 
 enum sb_status sb_recover_begin(struct sb_volume *volume, struct sb_survey *survey,
@@ -215,6 +217,7 @@ enum sb_status sb_volume_assume(struct sb_volume *volume, const struct sb_record
     volume->record.end = volume->layout.end;
     volume->record.aliased = false;
     volume->record.deltas = 0;
+    sb_remaps_assume(&volume->remaps, record);
     sb_clear_journal(volume->record.roots, sizeof(record->roots), SB_LINK_BYTES);
     if (!volume->workspaces && sb_workspaces_new(volume, sizeof(struct sb_span)) != 0) {
         SB_TRY(sb_engine_check(error));

@@ -3,6 +3,7 @@
 
 #include "base/clock.h"
 #include "volume/commit/private.h"
+#include "volume/space/ballast.h"
 #include "volume/space/spares.h"
 
 #define COMMIT_BYTES (256 * SB_MIB)
@@ -137,11 +138,34 @@ enum sb_status sb_commit_and_bump(struct sb_volume *volume, struct sb_error *err
                    volume->failure.message);
 }
 
-enum sb_status sb_overwrite_old_records(struct sb_volume *volume, struct sb_error *error)
+enum sb_status sb_commit_to_both_places(struct sb_volume *volume, struct sb_error *error)
 {
     for (unsigned place = 0; place < SB_RECORD_PLACES; place++)
         SB_TRY(sb_commit_and_bump(volume, error));
     return SB_OK;
+}
+
+enum sb_status sb_overwrite_old_records(struct sb_volume *volume, struct sb_error *error)
+{
+    uint64_t lapses = volume->commit->lapses;
+    SB_TRY(sb_commit_to_both_places(volume, error));
+    if (volume->commit->lapses != lapses)
+        return sb_fail(error, SB_IO, "cannot overwrite one copy of the commit record of %s",
+                       volume->store->name);
+    return SB_OK;
+}
+
+int sb_commit_restore_ballast(struct sb_volume *volume)
+{
+    int rc = sb_commit_changes(volume);
+    if (rc || !sb_is_writable(volume))
+        return rc ? rc : -EROFS;
+    sb_token_take(volume, SB_COMMITTER);
+    sb_unlock(volume);
+    sb_ballast_restore(volume);
+    sb_lock(volume);
+    sb_token_return(volume, SB_COMMITTER);
+    return volume->missing_ballast ? -ENOSPC : 0;
 }
 
 int sb_commit_make_room(struct sb_volume *volume)

@@ -12,6 +12,7 @@
 #include "base/log.h"
 #include "format/entry.h"
 #include "volume/core/claim.h"
+#include "volume/core/remap.h"
 #include "volume/volume.h"
 
 /*
@@ -45,6 +46,8 @@ struct sb_volume {
     _Atomic uint64_t store_read_bytes, store_written_bytes, integrity_errors;
     _Atomic uint64_t reported[SB_RECENT_REPORTS];
     _Atomic unsigned reports;
+    struct sb_remaps remaps;
+    _Atomic size_t missing_ballast; /* in bytes: see space/ballast.h */
 
     pthread_mutex_t lock;
     struct sb_record record; /* the current state: what the next commit will say */

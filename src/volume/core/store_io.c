@@ -1,6 +1,7 @@
 #include "volume/core/store_io.h"
 
 #include <errno.h>
+#include <inttypes.h>
 
 static int account(struct sb_volume *volume, _Atomic uint64_t *total, const struct sb_io *ios,
                    size_t count, int rc)
@@ -23,14 +24,56 @@ static int account(struct sb_volume *volume, _Atomic uint64_t *total, const stru
 
 int sb_load(struct sb_volume *volume, const struct sb_io *ios, size_t count)
 {
-    int rc = count ? volume->store->ops->read(volume->store, ios, count) : 0;
+    int rc = sb_remaps_apply(&volume->remaps, volume->store, volume->store->ops->read, ios, count);
     return account(volume, &volume->store_read_bytes, ios, count, rc);
 }
 
 int sb_save(struct sb_volume *volume, const struct sb_io *ios, size_t count)
 {
-    int rc = count ? volume->store->ops->write(volume->store, ios, count) : 0;
+    int rc = sb_remaps_apply(&volume->remaps, volume->store, volume->store->ops->write, ios, count);
     return account(volume, &volume->store_written_bytes, ios, count, rc);
+}
+
+int sb_discard(struct sb_volume *volume, const struct sb_io *ranges, size_t count)
+{
+    return sb_remaps_apply(&volume->remaps, volume->store, volume->store->ops->discard, ranges,
+                           count);
+}
+
+static int save_block(struct sb_volume *volume, const struct sb_io *block, bool *remapped)
+{
+    int rc = sb_save(volume, block, 1);
+    if (rc != -EIO)
+        return rc;
+    rc = sb_remaps_add(&volume->remaps, volume->store, block);
+    if (rc <= 0)
+        return account(volume, &volume->store_written_bytes, block, 1, rc);
+
+    *remapped = true;
+    sb_log(SB_LOG_WARNING,
+           "%s: the block at offset %" PRIu64 " cannot be written, and will be avoided; %u more "
+           "can be, so check the disk",
+           volume->store->name, block->offset, SB_RESERVE_BLOCKS - volume->remaps.count);
+    SB_LOCKED(&volume->lock);
+    sb_note_change(volume);
+    return 0;
+}
+
+int sb_save_or_remap(struct sb_volume *volume, const struct sb_io *ios, size_t count)
+{
+    int rc = sb_save(volume, ios, count);
+    if (rc != -EIO || !volume->layout.end)
+        return rc;
+
+    bool remapped = false;
+    rc = 0;
+    for (const struct sb_io *io = ios; io < ios + count; io++)
+        for (size_t at = 0; at < io->length && rc == 0; at += SB_BLOCK_BYTES)
+            rc = save_block(
+                volume,
+                &(struct sb_io){(uint8_t *)io->buffer + at, SB_BLOCK_BYTES, io->offset + at},
+                &remapped);
+    return rc || remapped ? rc : -EIO;
 }
 
 int sb_barrier(struct sb_volume *volume)

@@ -3,7 +3,9 @@
 #include <errno.h>
 
 #include "volume/commit/commit.h"
+#include "volume/io/rebuild.h"
 #include "volume/settle/settle.h"
+#include "volume/space/ballast.h"
 
 enum {
     PATIENT_ATTEMPTS = 3
@@ -64,9 +66,8 @@ static int open_span(struct sb_volume *volume, struct sb_workspace *work, struct
     return -ENOENT;
 }
 
-/* Fetches the flakes that are still `missing`, and strikes off those that it gets. */
-static int fetch_missing(struct sb_volume *volume, struct sb_workspace *work, struct sb_span *span,
-                         uint8_t *buffer, bool *missing)
+int sb_fetch_missing(struct sb_volume *volume, struct sb_workspace *work, struct sb_span *span,
+                     uint8_t *buffer, bool *missing)
 {
     for (unsigned i = 0; i < span->count; i++)
         span->flakes[i].chosen = missing[i];
@@ -89,21 +90,21 @@ int sb_read_flakes(struct sb_volume *volume, struct sb_workspace *work, unsigned
     memset(missing, true, count);
 
     unsigned preferred = sb_preferred_region(volume, regions);
-    int error = -EIO;
+    int error = 0;
     for (unsigned turn = 0; turn < volume->record.regions; turn++) {
         unsigned region = (preferred + turn) % volume->record.regions;
         int rc = open_span(volume, work, work->spans, regions, region, first, count, false);
         if (rc == -ENOENT)
             continue;
         if (rc == 0) {
-            rc = fetch_missing(volume, work, work->spans, buffer, missing);
+            rc = sb_fetch_missing(volume, work, work->spans, buffer, missing);
             sb_span_close(volume, work->spans);
         }
         if (rc == 0)
-            return 0;
+            return error ? SB_READ_DEGRADED : 0;
         error = rc;
     }
-    return error;
+    return error ? error : -EIO;
 }
 
 int sb_change_fetch(struct sb_volume *volume, struct sb_workspace *work,
@@ -113,7 +114,7 @@ int sb_change_fetch(struct sb_volume *volume, struct sb_workspace *work,
     memset(missing, true, change->count);
     int rc = -EIO;
     for (unsigned i = 0; i < change->spans && rc; i++)
-        rc = fetch_missing(volume, work, &work->spans[i], buffer, missing);
+        rc = sb_fetch_missing(volume, work, &work->spans[i], buffer, missing);
     return rc;
 }
 
@@ -136,11 +137,11 @@ static int write_spans(struct sb_volume *volume, struct sb_workspace *work,
 {
     unsigned ciphers[SB_MAX_REGIONS];
     unsigned reserved = 0;
-    int rc = 0;
+    int rc = volume->missing_ballast ? -ENOSPC : 0;
     while (reserved < change->spans && rc == 0) {
         struct sb_span *span = &work->spans[reserved];
         ciphers[reserved] = volume->record.region[span->region].cipher;
-        rc = sb_span_reserve(volume, span, parking);
+        rc = sb_span_reserve(volume, work->spans, change->spans, reserved, parking);
         reserved += rc == 0;
     }
 
@@ -157,7 +158,8 @@ static int write_spans(struct sb_volume *volume, struct sb_workspace *work,
     return rc;
 }
 
-static int attempt(struct sb_volume *volume, struct sb_change *change, enum sb_parking parking)
+static int attempt(struct sb_volume *volume, struct sb_change *change, enum sb_parking parking,
+                   bool *bad_leaf)
 {
     struct sb_workspace *work;
     if (change->hurried && sb_commit_must_make_room(volume))
@@ -167,6 +169,7 @@ static int attempt(struct sb_volume *volume, struct sb_change *change, enum sb_p
         return rc;
 
     rc = open_spans(volume, work, change);
+    *bad_leaf = rc != 0;
     if (rc == 0 && change->prepare)
         rc = change->prepare(volume, work, change);
     if (rc == 0 && change->plaintext)
@@ -189,12 +192,29 @@ int sb_change_apply(struct sb_volume *volume, struct sb_change *change)
     int rc;
     int stuck =
         0; /* why no more room can be made: the next attempt takes what there is, or fails */
+    bool may_restore = true;
+    bool may_rebuild = !change->rebuilds;
     for (unsigned attempts = 0;; attempts++) {
         bool patient = attempts < PATIENT_ATTEMPTS && !stuck;
+        bool bad_leaf = false;
         rc = attempt(volume, change,
                      !change->stream ? SB_PARK_ANYWHERE
                      : patient       ? SB_PARK_PATIENT_STREAM
-                                     : SB_PARK_STREAM);
+                                     : SB_PARK_STREAM,
+                     &bad_leaf);
+        if (bad_leaf && may_rebuild && sb_can_rebuild(volume, change->regions)) {
+            if (change->hurried)
+                return -EAGAIN;
+            sb_rebuild_leaves(volume, change->regions, change->first);
+            may_rebuild = false;
+            continue;
+        }
+        if (rc == -ENOSPC && volume->missing_ballast && may_restore) {
+            may_restore = false;
+            rc = change->hurried ? -EAGAIN : sb_commit_restore_ballast(volume);
+            if (rc == 0)
+                continue;
+        }
         if (rc != -EAGAIN && rc != -ENXIO)
             break;
         if (stuck || change->hurried)
@@ -239,7 +259,10 @@ int sb_change_clean(struct sb_volume *volume, unsigned regions, uint64_t first, 
             .by_client = true,
             .prepare = prepare_clean,
         };
-        rc = sb_change_apply(volume, &change);
+        /* Its checkpoint must fit in the ballast's room. */
+        if (volume->layout.end && sb_tree_load(volume).dirty >= SB_TRIM_PAGES)
+            rc = sb_commit_changes(volume);
+        rc = rc ? rc : sb_change_apply(volume, &change);
         first += change.count;
 
         /* Cached leaves need no I/O, and a long run of them would keep everybody else out. */

@@ -19,6 +19,14 @@ unsigned sb_preferred_region(const struct sb_volume *volume, unsigned regions);
 void sb_seek_written(struct sb_volume *volume, struct sb_workspace *work, unsigned regions,
                      uint64_t *flake, uint64_t end);
 
+/* Fetches the flakes that are still `missing`, and strikes off those that it gets. */
+int sb_fetch_missing(struct sb_volume *volume, struct sb_workspace *work, struct sb_span *span,
+                     uint8_t *buffer, bool *missing);
+
+/* Returns 0, an error, or SB_READ_DEGRADED if it succeeded though some mirror failed. */
+enum {
+    SB_READ_DEGRADED = 1
+};
 int sb_read_flakes(struct sb_volume *volume, struct sb_workspace *work, unsigned regions,
                    uint64_t first, unsigned count, uint8_t *buffer);
 
@@ -29,6 +37,7 @@ struct sb_change {
     bool stream;
     bool by_client; /* the next flush must cover it */
     bool hurried;   /* fail with -EAGAIN, and do not wait for a commit or for settling */
+    bool rebuilds;  /* it is part of a rebuilding, and starts no other */
     /*
      * If set, runs once the spans are open, perhaps more than once. It may unchoose flakes, and
      * set `plaintext`.

@@ -35,6 +35,7 @@ enum sb_status sb_volume_new(struct sb_volume **volume, struct sb_store *store,
 
     /* The lock is held for moments, so spinning a little is cheaper than sleeping. */
     made->lock = (pthread_mutex_t)PTHREAD_ADAPTIVE_MUTEX_INITIALIZER_NP;
+    pthread_mutex_init(&made->remaps.adding, NULL);
     for (unsigned task = 0; task < SB_TASKS; task++)
         sb_cond_init(&made->wakeups[task]);
 

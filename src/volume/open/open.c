@@ -11,6 +11,7 @@
 #include "volume/open/background.h"
 #include "volume/regions/convert.h"
 #include "volume/settle/settle.h"
+#include "volume/space/ballast.h"
 
 static enum sb_status check_options(const struct sb_open_options *options, struct sb_error *error)
 {
@@ -46,7 +47,7 @@ static enum sb_status take_over(struct sb_volume *volume, const struct sb_verdic
 
     SB_LOCKED(&volume->lock);
     /* A panic that was cut short may have left a destroyed key in some copy of the record. */
-    SB_TRY(volume->record.region[0].destroyed ? sb_overwrite_old_records(volume, error)
+    SB_TRY(volume->record.region[0].destroyed ? sb_commit_to_both_places(volume, error)
                                               : sb_commit_and_bump(volume, error));
     SB_TRY(sb_heal_headers(volume, error));
     sb_settle_find_parked(volume); /* If that fails, it says so, and writers try again. */
@@ -74,8 +75,10 @@ static enum sb_status open_volume(struct sb_volume *volume, const struct sb_open
     SB_TRY(sb_replay(volume, &verdict.value, options->force, error));
     if (options->check)
         SB_TRY(options->check(volume, &options->progress, error));
-    if (!options->read_only)
+    if (!options->read_only) {
         SB_TRY(take_over(volume, &verdict, error));
+        sb_ballast_check(volume);
+    }
     return sb_background_start(volume, error);
 }
 

@@ -1,7 +1,6 @@
 #include "volume/settle/adopt.h"
 
-#include "volume/space/spares.h"
-#include "volume/tree/tree.h"
+#include "volume/space/spread.h"
 
 struct nugget {
     uint64_t number;
@@ -72,6 +71,43 @@ static void exchange_slots(struct sb_volume *volume, const struct nugget *nugget
     *slot = (uint32_t)sb_home_slot(&volume->layout, nugget->number, old_home);
 }
 
+/* The pages that hold the homes of a nugget's other mirrors. */
+struct mirrors {
+    unsigned count;
+    struct sb_page *parent[SB_MAX_REGIONS];
+    uint64_t nugget[SB_MAX_REGIONS];
+};
+
+static void pin_mirrors(struct sb_volume *volume, struct sb_workspace *work, uint64_t nugget,
+                        struct mirrors *mirrors)
+{
+    const struct sb_record *record = &volume->record;
+    for (unsigned i = 0; sb_spreads(volume) && i < record->regions; i++) {
+        const struct sb_region *region = &record->region[i];
+        uint64_t other = region->first_nugget + nugget % sb_region_nuggets(region);
+        if (other != nugget && !region->destroyed &&
+            sb_tree_get(volume, work, 1, other * sb_nugget_leaves(&volume->layout) / SB_FANOUT,
+                        &mirrors->parent[mirrors->count]) == 0)
+            mirrors->nugget[mirrors->count++] = other;
+    }
+}
+
+static bool brings_homes_together(const struct sb_volume *volume, const struct nugget *nugget,
+                                  const struct mirrors *mirrors, unsigned spare)
+{
+    const struct sb_layout *layout = &volume->layout;
+    uint64_t home =
+        sb_home_slot(layout, nugget->number, sb_link_decode(sb_page_link(nugget->leaf[0])).home);
+    for (unsigned i = 0; i < mirrors->count; i++) {
+        const uint8_t *link =
+            mirrors->parent[i]->data + sb_link_at(mirrors->nugget[i] * nugget->leaves);
+        uint64_t other = sb_home_slot(layout, mirrors->nugget[i], sb_link_decode(link).home);
+        if (sb_slot_gap(volume->record.spare_slots[spare], other) < sb_slot_gap(home, other))
+            return true;
+    }
+    return false;
+}
+
 void sb_adopt(struct sb_volume *volume, struct sb_workspace *work, unsigned spare)
 {
     const struct sb_layout *layout = &volume->layout;
@@ -88,12 +124,15 @@ void sb_adopt(struct sb_volume *volume, struct sb_workspace *work, unsigned spar
            sb_tree_get(volume, work, 0, nugget.number * leaves + nugget.leaves,
                        &nugget.leaf[nugget.leaves]) == 0)
         nugget.leaves++;
+    struct mirrors mirrors = {0};
+    pin_mirrors(volume, work, nugget.number, &mirrors);
 
     /* The spare may have changed hands during those waits. */
     uint64_t holder = 0;
     unsigned in_spare = sb_spares_in_order(volume->spares, spare, &holder);
     if (nugget.leaves == leaves && holder == nugget.number &&
-        in_spare > flakes_at_home(layout, &nugget)) {
+        in_spare > flakes_at_home(layout, &nugget) &&
+        !brings_homes_together(volume, &nugget, &mirrors, spare)) {
         for (unsigned i = 0; i < leaves; i++)
             sb_tree_preserve(volume, nugget.leaf[i]);
         exchange_places(volume, &nugget, spare);
@@ -101,6 +140,8 @@ void sb_adopt(struct sb_volume *volume, struct sb_workspace *work, unsigned spar
         volume->statistics.adoptions++;
     }
 
+    for (unsigned i = 0; i < mirrors.count; i++)
+        sb_tree_put(volume, mirrors.parent[i]);
     for (unsigned i = 0; i < nugget.leaves; i++)
         sb_tree_put(volume, nugget.leaf[i]);
     sb_claim_drop(&volume->claims, &claim);

@@ -120,7 +120,8 @@ static int write_runs(const struct batch *batch, const struct run *runs, unsigne
             if (batch->errors[run->index + i] == 0)
                 sb_io_append(ios, &io_count, buffer_at(batch, run->index + i),
                              run->to + (uint64_t)i * SB_FLAKE_BYTES);
-    return sb_save(batch->volume, ios, io_count);
+    return batch->volume->missing_ballast ? -ENOSPC
+                                          : sb_save_or_remap(batch->volume, ios, io_count);
 }
 
 /* Without the lock. After a failed write it goes run by run, so that one bad place stops no other.

@@ -244,7 +244,7 @@ int sb_settle_make_room(struct sb_volume *volume)
 
 void sb_settle_full_loan(struct sb_volume *volume, uint64_t nugget)
 {
-    int loan = sb_spares_loan(volume->spares, nugget, false);
+    int loan = sb_spares_loan(volume->spares, nugget, false, NULL);
     struct sb_workspace *work;
     if (loan == SB_NO_SPARE || sb_commit_must_make_room(volume) ||
         sb_bits_count(&volume->spares->spare[loan].taken) < SB_NUGGET_FLAKES ||

@@ -1,5 +1,6 @@
 #include "volume/space/discard.h"
 
+#include "volume/core/store_io.h"
 #include "volume/space/spares.h"
 
 /* Ranges to discard, which go to the store together. */
@@ -14,7 +15,7 @@ static void send(struct sb_volume *volume, struct list *list)
     if (list->count == 0)
         return;
     sb_unlock(volume);
-    volume->store->ops->discard(volume->store, list->ranges, list->count);
+    sb_discard(volume, list->ranges, list->count);
     sb_lock(volume);
     list->count = 0;
 }

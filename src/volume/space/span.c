@@ -6,7 +6,7 @@
 #include <inttypes.h>
 
 #include "volume/space/changes.h"
-#include "volume/space/spares.h"
+#include "volume/space/spread.h"
 
 static unsigned index_of(const struct sb_span *span, unsigned i)
 {
@@ -144,17 +144,23 @@ static bool must_park(const struct sb_span *span)
     return false;
 }
 
-int sb_span_reserve(struct sb_volume *volume, struct sb_span *span, enum sb_parking parking)
+int sb_span_reserve(struct sb_volume *volume, struct sb_span *spans, unsigned count, unsigned mine,
+                    enum sb_parking parking)
 {
+    struct sb_span *span = &spans[mine];
     if (home_of(span) == SB_UNKNOWN_HOME)
         return -EIO; /* A repair was cut short. */
 
     int loan = SB_NO_SPARE;
+    struct sb_spread measured;
+    const struct sb_spread *spread = sb_spreads(volume) && count > 1 ? &measured : NULL;
     if (must_park(span)) {
         if (!volume->spares->known)
             return -ENXIO;
+        if (spread)
+            sb_spread_measure(volume, spans, count, mine, &measured);
         loan = sb_spares_loan(volume->spares, span->first / SB_NUGGET_FLAKES,
-                              parking != SB_PARK_ANYWHERE);
+                              parking != SB_PARK_ANYWHERE, spread);
         if (loan == SB_NO_SPARE && parking == SB_PARK_PATIENT_STREAM)
             return -EAGAIN;
     }
@@ -167,7 +173,7 @@ int sb_span_reserve(struct sb_volume *volume, struct sb_span *span, enum sb_park
             sb_span_send_home(volume, span, i);
             continue;
         }
-        int place = sb_spares_take(volume->spares, loan, span->first + i);
+        int place = sb_spares_take(volume->spares, loan, span->first + i, spread);
         if (place == SB_NO_PLACE) {
             unreserve(volume, span, i);
             return -EAGAIN;

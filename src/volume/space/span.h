@@ -72,10 +72,12 @@ enum sb_parking {
 };
 
 /*
- * Under the lock. Finds a free place for each chosen flake, or for none: -EAGAIN if settling or a
- * commit must make room first, -ENXIO if the spares are out of use.
+ * Under the lock. Finds a free place for each chosen flake of `spans[mine]`, or for none: -EAGAIN
+ * if settling or a commit must make room first, -ENXIO if the spares are out of use. The other
+ * spans are its mirrors, and those before it have their places.
  */
-int sb_span_reserve(struct sb_volume *volume, struct sb_span *span, enum sb_parking parking);
+int sb_span_reserve(struct sb_volume *volume, struct sb_span *spans, unsigned count, unsigned mine,
+                    enum sb_parking parking);
 void sb_span_unreserve(struct sb_volume *volume, const struct sb_span *span);
 
 /* Seals the chosen flakes into work->buffer, which `plaintext` may be. */

@@ -181,5 +181,5 @@ int sb_span_seal(struct sb_volume *volume, struct sb_workspace *work, struct sb_
 int sb_span_write(struct sb_volume *volume, struct sb_workspace *work, const struct sb_span *span)
 {
     struct sb_io ios[SB_MAX_LEAF_FLAKES];
-    return sb_save(volume, ios, list_transfers(ios, span, work->buffer));
+    return sb_save_or_remap(volume, ios, list_transfers(ios, span, work->buffer));
 }

@@ -2,8 +2,6 @@
 
 #include <assert.h>
 
-#include "format/record.h"
-
 /* Settling runs between these eighths of the spares occupied. */
 enum {
     SETTLE_FROM = 6,
@@ -16,8 +14,10 @@ static_assert(SB_MIN_SPARES * (8 - SETTLE_TO) / 8 * SB_NUGGET_FLAKES >=
 struct sb_spares *sb_spares_new(unsigned count)
 {
     struct sb_spares *spares = malloc(sizeof(*spares) + count * sizeof(*spares->holders));
-    if (spares)
-        *spares = (struct sb_spares){.count = count, .filling = SB_NO_SPARE};
+    if (spares) {
+        *spares = (struct sb_spares){.count = count};
+        sb_spares_forget(spares);
+    }
     return spares;
 }
 
@@ -58,43 +58,65 @@ static int first_free_index(const struct sb_spare *spare)
 static void withdraw(struct sb_spares *spares, int spare)
 {
     sb_bit_put(&spares->lent, (unsigned)spare, false);
-    if (spares->filling == spare)
-        spares->filling = SB_NO_SPARE;
+    for (unsigned i = 0; i < SB_MAX_REGIONS; i++)
+        if (spares->filling[i] == spare)
+            spares->filling[i] = SB_NO_SPARE;
     spares->stirred = true;
 }
 
-int sb_spares_loan(struct sb_spares *spares, uint64_t nugget, bool borrow)
+static unsigned gap_of(const struct sb_spread *spread, int spare)
+{
+    return spread ? spread->gaps[spare] : SB_FAR;
+}
+
+/*
+ * Mirrors take the last of equals. In a new volume, the first mirror then has the spares next to
+ * its own homes, which the others must avoid.
+ */
+static bool beats(const struct sb_spread *spread, unsigned score, unsigned best)
+{
+    return spread ? score >= best : score > best;
+}
+
+int sb_spares_loan(struct sb_spares *spares, uint64_t nugget, bool borrow,
+                   const struct sb_spread *spread)
 {
     for (int i = 0; sb_bits_any(&spares->lent) && i < (int)spares->count; i++)
         if (sb_bit(&spares->lent, (unsigned)i) && spares->spare[i].borrower == nugget)
             return i;
-    for (int i = 0; borrow && i < (int)spares->count; i++) {
-        if (is_free(&spares->spare[i])) {
-            withdraw(spares, i);
-            sb_bit_put(&spares->lent, (unsigned)i, true);
-            spares->spare[i].borrower = nugget;
-            return i;
-        }
+
+    int best = SB_NO_SPARE;
+    for (int i = 0; borrow && i < (int)spares->count; i++)
+        if ((best == SB_NO_SPARE || beats(spread, gap_of(spread, i), gap_of(spread, best))) &&
+            is_free(&spares->spare[i]))
+            best = i;
+    if (best != SB_NO_SPARE) {
+        withdraw(spares, best);
+        sb_bit_put(&spares->lent, (unsigned)best, true);
+        spares->spare[best].borrower = nugget;
     }
-    return SB_NO_SPARE;
+    return best;
 }
 
-/* The spare with the most free places. A loan is revoked only if no other spare has any. */
-static int roomiest(struct sb_spares *spares)
+/*
+ * The spare for scattered writes: the farthest from other mirrors, and of those the one that is
+ * being filled, or else the roomiest. A loan is revoked only if no other spare has any room.
+ */
+static int choose_filling(struct sb_spares *spares, int filling, const struct sb_spread *spread)
 {
     int best = SB_NO_SPARE;
     unsigned best_score = 0;
     for (int i = 0; i < (int)spares->count; i++) {
         struct sb_bits used = unavailable(&spares->spare[i]);
         unsigned room = SB_NUGGET_FLAKES - sb_bits_count(&used);
-        unsigned score =
-            room == 0 || sb_bit(&spares->lent, (unsigned)i) ? room : room + SB_NUGGET_FLAKES;
-        if (score > best_score) {
+        unsigned rank = gap_of(spread, i) + (sb_bit(&spares->lent, (unsigned)i) ? 0 : SB_FAR + 1);
+        unsigned score = (2 * rank + (i == filling)) * SB_NUGGET_FLAKES + room;
+        if (room > 0 && beats(spread, score, best_score)) {
             best = i;
             best_score = score;
         }
     }
-    if (best != SB_NO_SPARE)
+    if (best != SB_NO_SPARE && best != filling)
         withdraw(spares, best);
     return best;
 }
@@ -127,7 +149,8 @@ void sb_spares_forget(struct sb_spares *spares)
         spares->spare[i] = (struct sb_spare){0};
     spares->lent = (struct sb_bits){0};
     spares->changed = SB_ALL_BITS;
-    spares->filling = SB_NO_SPARE;
+    for (unsigned i = 0; i < SB_MAX_REGIONS; i++)
+        spares->filling[i] = SB_NO_SPARE;
 }
 
 static int take(struct sb_spares *spares, int spare, int index, uint64_t flake)
@@ -137,19 +160,21 @@ static int take(struct sb_spares *spares, int spare, int index, uint64_t flake)
     return place;
 }
 
-int sb_spares_take(struct sb_spares *spares, int loan, uint64_t flake)
+int sb_spares_take(struct sb_spares *spares, int loan, uint64_t flake,
+                   const struct sb_spread *spread)
 {
     unsigned own = flake % SB_NUGGET_FLAKES;
     if (loan != SB_NO_SPARE && !sb_bit(&spares->spare[loan].taken, own) &&
         !sb_is_held(&spares->spare[loan].held, own))
         return take(spares, loan, (int)own, flake);
 
-    if (spares->filling == SB_NO_SPARE ||
-        first_free_index(&spares->spare[spares->filling]) == SB_NO_PLACE)
-        spares->filling = roomiest(spares);
-    if (spares->filling == SB_NO_SPARE)
+    int *filling = &spares->filling[spread ? spread->region : 0];
+    if (*filling == SB_NO_SPARE || gap_of(spread, *filling) < SB_FAR ||
+        first_free_index(&spares->spare[*filling]) == SB_NO_PLACE)
+        *filling = choose_filling(spares, *filling, spread);
+    if (*filling == SB_NO_SPARE)
         return SB_NO_PLACE;
-    return take(spares, spares->filling, first_free_index(&spares->spare[spares->filling]), flake);
+    return take(spares, *filling, first_free_index(&spares->spare[*filling]), flake);
 }
 
 void sb_spares_let_go(struct sb_spares *spares, unsigned place, bool hold)
@@ -164,6 +189,14 @@ void sb_spares_let_go(struct sb_spares *spares, unsigned place, bool hold)
         sb_bit_put(&spares->lent, sb_place_spare(place), false);
         spares->stirred = true;
     }
+}
+
+void sb_spares_let_go_of(struct sb_spares *spares, uint64_t first, unsigned count)
+{
+    for (unsigned spare = 0; spare < spares->count; spare++)
+        for (unsigned i = 0; i < SB_NUGGET_FLAKES; i++)
+            if (sb_bit(&spares->spare[spare].taken, i) && spares->holders[spare][i] - first < count)
+                sb_spares_let_go(spares, spare * SB_NUGGET_FLAKES + i, true);
 }
 
 bool sb_spares_hold_emptied(struct sb_spares *spares, unsigned spare)

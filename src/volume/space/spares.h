@@ -5,6 +5,7 @@
 #pragma once
 
 #include "format/entry.h"
+#include "format/record.h"
 #include "volume/tree/held.h"
 
 enum {
@@ -12,6 +13,13 @@ enum {
     SB_NO_PLACE = -1,
     SB_STREAMS = 16,
     SB_STREAM_FLAKES = 32, /* 128 KiB in sequence make a stream */
+    SB_FAR = 5,            /* slots whose numbers differ by this much have 4 MiB between them */
+};
+
+/* For a mirror's flakes: how far each spare is from the other mirrors, up to SB_FAR. */
+struct sb_spread {
+    unsigned region;
+    uint8_t gaps[SB_MAX_SPARES];
 };
 
 struct sb_spare {
@@ -28,7 +36,7 @@ struct sb_stream {
 
 struct sb_spares {
     unsigned count;
-    int filling; /* where scattered writes go */
+    int filling[SB_MAX_REGIONS]; /* where scattered writes go: to the first, but for mirrors */
     uint64_t clock;
     bool stirred;        /* see sb_spares_were_stirred() */
     bool known;          /* until every parked flake has been found, no place is known to be free */
@@ -52,11 +60,16 @@ struct sb_spares *sb_spares_new(unsigned count);
 /* Notes a write, and says whether it is part of a stream. */
 bool sb_spares_note_write(struct sb_spares *spares, uint64_t flake, uint64_t count);
 
-/* The spare that is lent to a nugget. With `borrow`, one is lent if it has none and one is free. */
-int sb_spares_loan(struct sb_spares *spares, uint64_t nugget, bool borrow);
+/*
+ * The spare that is lent to a nugget. With `borrow`, one is lent if it has none and one is free.
+ * Here and below, `spread` may be NULL.
+ */
+int sb_spares_loan(struct sb_spares *spares, uint64_t nugget, bool borrow,
+                   const struct sb_spread *spread);
 
 /* Takes the flake's own index in `loan` if that is free, or else any free place. */
-int sb_spares_take(struct sb_spares *spares, int loan, uint64_t flake);
+int sb_spares_take(struct sb_spares *spares, int loan, uint64_t flake,
+                   const struct sb_spread *spread);
 
 /* Records that a flake's entry names this place. */
 void sb_spares_found(struct sb_spares *spares, unsigned place, uint64_t flake);
@@ -69,6 +82,9 @@ void sb_spares_forget(struct sb_spares *spares);
 
 /* With `hold`, the place stays out of use until the open transaction has finished. */
 void sb_spares_let_go(struct sb_spares *spares, unsigned place, bool hold);
+
+/* Lets go of, and holds, the places of these flakes, whose entries are gone. */
+void sb_spares_let_go_of(struct sb_spares *spares, uint64_t first, unsigned count);
 
 /* Holds all of a spare until the commit in flight has finished, if that commit empties it. */
 bool sb_spares_hold_emptied(struct sb_spares *spares, unsigned spare);

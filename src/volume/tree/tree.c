@@ -464,6 +464,20 @@ int sb_tree_seek(struct sb_volume *volume, struct sb_workspace *work, uint8_t fl
     return 0;
 }
 
+struct sb_page *sb_tree_replace_leaf(struct sb_volume *volume, struct sb_page *parent,
+                                     uint64_t index)
+{
+    if (*find(volume->tree, 0, index))
+        return NULL;
+    pin(parent);
+    struct sb_page *leaf = new_frame(volume->tree, parent, 0, index);
+    memset(leaf->data, 0, SB_BLOCK_BYTES);
+    fill_with_lost(volume, leaf);
+    sb_tree_preserve(volume, parent);
+    sb_tree_dirty(volume, leaf);
+    return leaf;
+}
+
 void sb_tree_forget(struct sb_volume *volume)
 {
     while (evict(volume->tree))

@@ -11,7 +11,7 @@
 
 enum {
     SB_MAX_BATCH = 256,
-    SB_MAX_LOGGED_PAGES = 512, /* that the deltas of one lap change; any cache can replay them */
+    SB_MAX_LOGGED_PAGES = 344, /* that the deltas of one lap change; any cache can replay them */
 };
 
 struct sb_page {
@@ -86,6 +86,13 @@ static inline uint8_t *sb_page_link(const struct sb_page *page)
  */
 int sb_tree_seek(struct sb_volume *volume, struct sb_workspace *work, uint8_t flags, uint64_t *leaf,
                  uint64_t end);
+
+/*
+ * For a leaf that has just failed to load: pins a changed one in its place, whose flakes are all
+ * lost. NULL if another load of it has begun.
+ */
+struct sb_page *sb_tree_replace_leaf(struct sb_volume *volume, struct sb_page *parent,
+                                     uint64_t index);
 
 /* Drops every page that is not pinned. */
 void sb_tree_forget(struct sb_volume *volume);
