@@ -23,6 +23,12 @@ static void checkpoint(struct fixture *fixture)
     assert_int_equal(sb_commit_and_bump(fixture->volume, &fixture->error), SB_OK);
 }
 
+static int commit_changes(struct fixture *fixture)
+{
+    SB_LOCKED(&fixture->volume->lock);
+    return sb_commit_changes(fixture->volume);
+}
+
 static void reopen(struct fixture *fixture)
 {
     fixture_close(fixture);
@@ -71,20 +77,21 @@ static void note_written(void *context, struct sim *sim, const struct sim_event 
     }
 }
 
-/* Each flush is held to its promise by a cut. */
+/* Each commit is held to its promise by a cut. */
 static void use(struct fixture *fixture)
 {
     fixture_open(fixture);
     for (uint64_t stamp = 1; stamp <= 6; stamp++) {
         fixture_write(fixture, 0, 3, stamp);
-        fixture_flush(fixture);
+        if (stamp % 2)
+            fixture_flush(fixture);
+        else
+            checkpoint(fixture);
 
         struct fixture after;
         stage_open_cut(&after, fixture, fixture->sim, 0, SIZE_MAX);
         fixture_expect(&after, 0, 3, stamp);
         fixture_free(&after);
-        if (stamp % 2 == 0)
-            checkpoint(fixture);
     }
     reopen(fixture);
     fixture_expect(fixture, 0, 3, 6);
@@ -96,8 +103,6 @@ static void no_one_unwritable_block_fails_anything(void **state)
     struct fixture *fixture = *state;
     struct written written = {0};
     fixture_close(fixture);
-    written.blocks[written.count++] = sb_header_offset(sim_store(fixture->sim)->size, 0);
-    written.blocks[written.count++] = sb_header_offset(sim_store(fixture->sim)->size, 1);
 
     for (size_t run = 0; run <= written.count; run++) {
         struct fixture twin;
@@ -108,7 +113,7 @@ static void no_one_unwritable_block_fails_anything(void **state)
         else
             spoil(&twin, written.blocks[run - 1]);
         use(&twin);
-        assert_true(run < 3 || sim_counts(twin.sim).failures > 0);
+        assert_true(run == 0 || sim_counts(twin.sim).failures > 0);
         fixture_free(&twin);
     }
     assert_true(written.count > 20);
@@ -178,6 +183,58 @@ static void a_full_reserve_fails_only_that_write(void **state)
     fixture_expect(fixture, 0, SB_RESERVE_BLOCKS, 1);
 }
 
+static void a_bad_log_block_is_left_alone(void **state)
+{
+    struct fixture *fixture = *state;
+    uint64_t failures = sim_counts(fixture->sim).failures;
+    spoil(fixture, sb_log_offset(fixture->volume->layout.end, 1, 1));
+    for (uint64_t stamp = 1; stamp < 12; stamp++) {
+        fixture_write(fixture, 0, 1, stamp);
+        fixture_flush(fixture);
+    }
+    assert_int_equal(sim_counts(fixture->sim).failures, failures + 2);
+}
+
+static void a_header_that_cannot_be_healed_stops_nothing(void **state)
+{
+    struct fixture *fixture = *state;
+    fixture_close(fixture);
+    for (unsigned copy = 0; copy < SB_HEADER_COPIES; copy++) {
+        uint64_t offset = sb_header_offset(sim_store(fixture->sim)->size, copy);
+        struct fixture twin;
+        fixture_fork(&twin, fixture, sim_clone(fixture->sim));
+        sim_flip(twin.sim, offset);
+        spoil(&twin, offset);
+        fixture_unlock(&twin);
+        use(&twin);
+        fixture_free(&twin);
+    }
+}
+
+/* The first try leaves its record in a copy that the second cannot overwrite. */
+static void a_retry_that_remaps_outranks_its_first_try(void **state)
+{
+    struct fixture *fixture = *state;
+    fixture->options.bump = 3600;
+    reopen(fixture);
+    const struct sb_layout *layout = &fixture->volume->layout;
+    uint64_t copy = sb_record_offset(layout->end, !sb_commit_last(fixture->volume)->place, 0);
+    fixture_write(fixture, 0, 1, 1);
+    sim_fail(fixture->sim, SIM_WRITE,
+             (struct sim_fault){.effect = SIM_WHOLLY, .offset = copy, .length = 1});
+    assert_int_equal(commit_changes(fixture), -EIO);
+
+    spoil(fixture, copy);
+    spoil(fixture, sb_page_offset(layout, 1, 0, 1, 1));
+    fixture_flush(fixture);
+    sim_heal(fixture->sim);
+    struct sb_survey survey;
+    assert_int_equal(sb_survey_records(&survey, sim_store(fixture->sim), NULL, &fixture->error),
+                     SB_OK);
+    assert_int_equal(survey.count, 3);
+    assert_int_equal(survey.found[0].record.remaps, 1);
+}
+
 /* With no bump, nothing else would show that the newest commit is missing. */
 static void a_copy_that_was_left_behind_speaks_for_no_other(void **state)
 {
@@ -188,9 +245,7 @@ static void a_copy_that_was_left_behind_speaks_for_no_other(void **state)
     unsigned place = !sb_commit_last(fixture->volume)->place;
     spoil(fixture, sb_record_offset(end, place, 0));
     fixture_write(fixture, 0, 1, 1);
-    sb_lock(fixture->volume);
-    assert_int_equal(sb_commit_changes(fixture->volume), 0);
-    sb_unlock(fixture->volume);
+    assert_int_equal(commit_changes(fixture), 0);
 
     fixture_cut(fixture, 0);
     sim_fail_range(fixture->sim, SIM_READ, sb_record_offset(end, place, 1), SB_BLOCK_BYTES);
@@ -410,25 +465,32 @@ static void adoption_keeps_homes_apart(void **state)
 /* A full store. */
 
 /* Writes a flake in each leaf, with a flush now and then, until the store is full. */
-static uint64_t fill_store(struct fixture *fixture, unsigned flush_every)
+static uint64_t fill_store(struct fixture *fixture, uint64_t room, unsigned flush_every)
 {
     restart(fixture, 100 * SB_GIB);
     fixture->options.discard = true;
     fixture_format(fixture);
     fixture_open(fixture);
-    sim_limit_space(fixture->sim, sim_allocated_bytes(fixture->sim) + 6 * SB_MIB);
+    sim_limit_space(fixture->sim, sim_allocated_bytes(fixture->sim) + room);
     uint64_t written = 0;
     while (fixture_try_write(fixture, written * LEAF, 2, 1) == 0)
         if (++written % flush_every == 0)
             fixture_flush(fixture);
-    fixture_flush(fixture);
     return written;
+}
+
+static void cut_and_stay_full(struct fixture *fixture)
+{
+    uint64_t space = sim_allocated_bytes(fixture->sim);
+    fixture_cut(fixture, 0);
+    sim_limit_space(fixture->sim, space);
+    fixture_open(fixture);
 }
 
 static void trim_and_write_again(struct fixture *fixture, uint64_t written)
 {
     assert_int_equal(fixture_try_write(fixture, written * LEAF, LEAF, 2), -ENOSPC);
-    fixture_expect(fixture, (written - 1) * LEAF, 2, 1);
+    fixture_expect(fixture, 0, 2, 1);
     assert_int_equal(sb_volume_zero(fixture->volume, 0, 100 * SB_GIB, 0), 0);
     fixture_flush(fixture);
     struct fixture after;
@@ -443,25 +505,37 @@ static void trim_and_write_again(struct fixture *fixture, uint64_t written)
 
 static void a_trim_frees_a_full_store(void **state)
 {
-    trim_and_write_again(*state, fill_store(*state, 10));
+    uint64_t written = fill_store(*state, 6 * SB_MIB, 10);
+    fixture_flush(*state);
+    trim_and_write_again(*state, written);
 }
 
 static void a_trim_frees_a_full_store_after_a_cut(void **state)
 {
     struct fixture *fixture = *state;
-    uint64_t written = fill_store(fixture, 10);
-    uint64_t space = sim_allocated_bytes(fixture->sim);
-    fixture_cut(fixture, 0);
-    sim_limit_space(fixture->sim, space);
-    fixture_open(fixture);
+    uint64_t written = fill_store(fixture, 12 * SB_MIB, 10);
+    fixture_flush(fixture);
+    cut_and_stay_full(fixture);
     reopen(fixture);
+    fixture_expect(fixture, (written - 1) * LEAF, 2, 1);
+    assert_true(written > SB_BALLAST_BYTES /
+                              SB_BLOCK_BYTES); /* more leaves than one checkpoint has room for */
+    trim_and_write_again(fixture, written);
+}
+
+static void a_checkpoint_that_cannot_fit_leaves_the_ballast(void **state)
+{
+    struct fixture *fixture = *state;
+    uint64_t written = fill_store(fixture, 19 * SB_MIB, 1000);
+    assert_int_equal(sb_volume_flush(fixture->volume), -ENOSPC);
+    cut_and_stay_full(fixture);
     trim_and_write_again(fixture, written);
 }
 
 static void room_that_the_host_makes_is_used(void **state)
 {
     struct fixture *fixture = *state;
-    uint64_t written = fill_store(fixture, 10);
+    uint64_t written = fill_store(fixture, 6 * SB_MIB, 10);
     checkpoint(fixture);
     assert_true(fixture->volume->missing_ballast > 0);
     sim_heal(fixture->sim);
@@ -477,6 +551,9 @@ int main(int argc, char **argv)
         STAGED(settling_avoids_a_bad_home),
         STAGED(only_a_lasting_fault_of_the_block_is_remapped),
         STAGED(a_full_reserve_fails_only_that_write),
+        STAGED(a_bad_log_block_is_left_alone),
+        STAGED(a_header_that_cannot_be_healed_stops_nothing),
+        STAGED(a_retry_that_remaps_outranks_its_first_try),
         STAGED(a_copy_that_was_left_behind_speaks_for_no_other),
         STAGED(a_mark_that_was_left_behind_skips_no_fence),
         STAGED(a_panic_fails_while_a_copy_keeps_the_keys),
@@ -489,6 +566,7 @@ int main(int argc, char **argv)
         STAGED(adoption_keeps_homes_apart),
         STAGED(a_trim_frees_a_full_store),
         STAGED(a_trim_frees_a_full_store_after_a_cut),
+        STAGED(a_checkpoint_that_cannot_fit_leaves_the_ballast),
         STAGED(room_that_the_host_makes_is_used),
     };
     stage_select(argc, argv);

@@ -201,6 +201,18 @@ static int write_blocks(struct sb_volume *volume)
     return rc ? rc : write_record(volume);
 }
 
+/* A checkpoint that is too large even so gives the room back, for the next open's smaller one. */
+static int write_in_ballasts_room(struct sb_volume *volume)
+{
+    const struct sb_snapshot *snapshot = &volume->commit->snapshot;
+    int rc = write_blocks(volume);
+    if (rc == -ENOSPC) {
+        sb_discard(volume, snapshot->ios, snapshot->io_count);
+        sb_ballast_restore(volume);
+    }
+    return rc;
+}
+
 /* Step 2. A retry writes the same bytes to the same places. */
 static int write_out(struct sb_volume *volume)
 {
@@ -211,7 +223,7 @@ static int write_out(struct sb_volume *volume)
 
     rc = write_blocks(volume);
     if (rc == -ENOSPC && sb_ballast_drop(volume))
-        rc = write_blocks(volume);
+        rc = write_in_ballasts_room(volume);
     if (rc && rc != -ENOTCONN && !is_retry)
         sb_log(SB_LOG_ERROR, "%s: a commit failed, and will be retried: %s", volume->store->name,
                strerror(-rc));

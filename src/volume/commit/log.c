@@ -10,10 +10,16 @@
 #include "volume/core/store_io.h"
 #include "volume/space/changes.h"
 
+enum {
+    LOG_TRIES = 2 /* in a row, after which the log ends before that block until the next open */
+};
+
 bool sb_delta_close(struct sb_volume *volume)
 {
     struct sb_commit *commit = volume->commit;
     const struct sb_record *last = &commit->last.record;
+    if (commit->log_failures[last->deltas % SB_LOG_BLOCKS] >= LOG_TRIES)
+        return false;
     /* Until a checkpoint of its own has finished, an open has not shut out other histories. */
     if (commit->in_flight || commit->finished == 0 || last->deltas == SB_LOG_BLOCKS ||
         !sb_changes_describe(volume, &commit->delta))
@@ -39,7 +45,10 @@ static int write_delta(struct sb_volume *volume)
             (struct sb_io){commit->encoded, SB_BLOCK_BYTES,
                            sb_log_offset(volume->layout.end, commit->last.record.deltas, copy)};
     int rc = sb_commit_unmark(volume);
-    return rc ? rc : sb_save(volume, copies, SB_RECORD_COPIES);
+    rc = rc ? rc : sb_save(volume, copies, SB_RECORD_COPIES);
+    uint8_t *failures = &commit->log_failures[commit->last.record.deltas];
+    *failures = rc == -EIO ? *failures + 1 : 0;
+    return rc;
 }
 
 int sb_delta_run(struct sb_volume *volume)

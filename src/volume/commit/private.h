@@ -25,6 +25,7 @@ struct sb_commit {
     struct sb_record record;
     bool is_delta; /* and not a checkpoint */
     struct sb_delta delta;
+    uint8_t log_failures[SB_LOG_BLOCKS];
     struct sb_snapshot snapshot;
     struct sb_table table;
     uint8_t encoded[SB_RECORD_MAX_BYTES];
