@@ -558,6 +558,16 @@ static void busy(struct trial *trial)
     work_together(trial, stream_and_scatter, next_key);
 }
 
+static void busy_bad_blocks(struct trial *trial)
+{
+    trial->fixture.format.format = 2;
+    start_small(trial);
+    trial_set_fact(trial, FACT_DAMAGED, true);
+    spoil_blocks(trial, 0);
+    spoil_blocks(trial, 0);
+    work_together(trial, stream_and_scatter, NULL);
+}
+
 static void switch_and_convert(struct trial *trial)
 {
     switch_in_mid_write(trial);
@@ -628,6 +638,7 @@ const struct scenario scenarios[] = {
     {"freestyle", freestyle, .percent = 5, .seeds = 2},
     {"medley", medley, .percent = 4, .seeds = 3},
     {"busy", busy, .percent = 4, .seeds = 4, .threaded = true},
+    {"busy-bad-blocks", busy_bad_blocks, .percent = 2, .seeds = 2, .threaded = true},
     {"busy-forward", busy_forward, .percent = 10, .seeds = 2, .threaded = true},
     {"busy-selective", busy_selective, .percent = 10, .seeds = 2, .threaded = true},
     {"busy-mirrored", busy_mirrored, .percent = 10, .seeds = 2, .threaded = true},
