@@ -55,6 +55,19 @@ enum sb_status sb_volume_repair(struct sb_volume *volume, const struct sb_progre
 /* Enlarges a writable volume of one region, and its store. Only sb_volume_close() may follow. */
 enum sb_status sb_volume_grow(struct sb_volume *volume, uint64_t size, struct sb_error *error);
 
+struct sb_upgrade {
+    const char *label;    /* NULL: as it is */
+    unsigned sector_size; /* 0: as it is */
+};
+
+/*
+ * Brings a closed volume to format 2, in place. One that is there already only takes the label and
+ * the sector size, so a repeat after a cut finishes the job. The keyring is out of date afterwards.
+ */
+enum sb_status sb_volume_upgrade(struct sb_store *store, const struct sb_keyring *keyring,
+                                 const struct sb_open_options *options,
+                                 const struct sb_upgrade *upgrade, struct sb_error *error);
+
 struct sb_counter_report {
     char address[SB_COUNTER_ADDRESS_MAX];
     enum sb_standing standing;

@@ -8,6 +8,26 @@
 #include "volume/open/assemble.h"
 #include "volume/regions/strategy.h"
 
+/* The newest authentic header on the store, or else the backup's. */
+static struct sb_header newest_header(struct sb_store *store, const struct sb_keyring *backup,
+                                      uint64_t end)
+{
+    const uint64_t offsets[] = {sb_header_offset(0, 0), sb_header_offset(end, 1),
+                                sb_header_offset(sb_find_end(store), 1), SB_INTERIM_OFFSET};
+    struct sb_header newest = backup->header;
+    newest.sequence = 0;
+    for (size_t i = 0; i < SB_COUNT_OF(offsets); i++) {
+        struct sb_header_block block;
+        struct sb_header header;
+        sb_header_fetch_at(&block, store, offsets[i]);
+        if (sb_header_holds(&block, backup->master) &&
+            sb_header_decode(&header, &block, "", &(struct sb_error){0}) == SB_OK &&
+            header.sequence > newest.sequence)
+            newest = header;
+    }
+    return newest;
+}
+
 enum sb_status sb_volume_restore_header(struct sb_store *store, struct sb_keyring *backup,
                                         struct sb_error *error)
 {
@@ -25,14 +45,14 @@ enum sb_status sb_volume_restore_header(struct sb_store *store, struct sb_keyrin
                        sb_uuid_text(ours, survey.found[0].record.uuid));
     }
 
-    for (unsigned copy = 0; copy < SB_HEADER_COPIES; copy++) {
-        struct sb_header_block block;
-        struct sb_header header;
-        sb_header_fetch(&block, store, copy);
-        if (sb_header_holds(&block, backup->master) &&
-            sb_header_decode(&header, &block, store->name, error) == SB_OK)
-            backup->header.sequence = SB_MAX(backup->header.sequence, header.sequence);
-    }
+    /* A backup may be from before a grow or an upgrade. The record knows where the tail is now. */
+    uint64_t end = survey.found[0].record.end;
+    struct sb_header header = newest_header(store, backup, end);
+    header.sequence = SB_MAX(header.sequence, backup->header.sequence);
+    header.end = end;
+    header.format = header.end ? 2 : 1;
+    header.sector_size = sb_header_sector_size(&header);
+    sb_keyring_take_all_but_slots(backup, &header);
     return sb_header_write(store, sb_keyring_encode(backup), error);
 }
 

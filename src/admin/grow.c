@@ -1,9 +1,11 @@
-/* Growing: appending to the store, and perhaps a level to the tree, in one commit. */
+/* Growing: moving the tail out of the way, then adding nuggets and perhaps a level in one commit.
+ */
 #include <errno.h>
 #include <inttypes.h>
 
 #include "admin/admin.h"
 #include "volume/commit/commit.h"
+#include "volume/commit/new_tail.h"
 #include "volume/core/store_io.h"
 #include "volume/open/background.h"
 #include "volume/tree/tree.h"
@@ -72,6 +74,8 @@ enum sb_status sb_volume_grow(struct sb_volume *volume, uint64_t size, struct sb
     SB_TRY(extend_store(volume, nuggets, error));
 
     int rc = sb_commit_changes(volume);
+    if (rc == 0)
+        SB_TRY(sb_move_tail(volume, error));
     if (rc == 0)
         rc = fix_last_nugget(volume, sb_own_workspace(volume, SB_SETTLER));
     if (rc)

@@ -100,6 +100,11 @@ uint64_t sb_header_end(const struct sb_header_block *block)
     return sb_get_le32(block->bytes + AT_FORMAT) >= 2 ? sb_get_le64(block->bytes + AT_END) : 0;
 }
 
+bool sb_headers_share_uuid(const struct sb_header_block *a, const struct sb_header_block *b)
+{
+    return memcmp(a->bytes + AT_UUID, b->bytes + AT_UUID, SB_UUID_BYTES) == 0;
+}
+
 bool sb_header_has_keys(const struct sb_header_block *block)
 {
     return !sb_is_zero(block->bytes + AT_SLOTS, AT_MAC - AT_SLOTS);

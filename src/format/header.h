@@ -101,4 +101,5 @@ bool sb_header_holds(const struct sb_header_block *block, const uint8_t *master)
 /* What an intact block claims. */
 uint64_t sb_header_sequence(const struct sb_header_block *block);
 uint64_t sb_header_end(const struct sb_header_block *block);
+bool sb_headers_share_uuid(const struct sb_header_block *a, const struct sb_header_block *b);
 bool sb_header_has_keys(const struct sb_header_block *block);

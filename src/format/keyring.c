@@ -265,6 +265,16 @@ void sb_keyring_clear_slot(struct sb_keyring *keyring, int slot)
             slots[i] = (struct sb_key_slot){0};
 }
 
+void sb_keyring_take_all_but_slots(struct sb_keyring *backup, const struct sb_header *header)
+{
+    struct sb_header merged = *header;
+    for (int i = 0; i < SB_KEY_SLOTS; i++) {
+        const struct sb_key_slot *slot = &backup->header.slots[i];
+        merged.slots[i] = slot->other.kind && header->format == 1 ? (struct sb_key_slot){0} : *slot;
+    }
+    backup->header = merged;
+}
+
 const struct sb_header_block *sb_keyring_encode(struct sb_keyring *keyring)
 {
     keyring->header.sequence++;

@@ -35,6 +35,10 @@ enum sb_status sb_keyring_set_slot(struct sb_keyring *keyring, int *slot,
 /* Of a slot of another kind, clears the whole run. */
 void sb_keyring_clear_slot(struct sb_keyring *keyring, int slot);
 
+/* Puts a backup's key slots into `header`, and makes that the keyring's. Format 1 drops other
+ * kinds. */
+void sb_keyring_take_all_but_slots(struct sb_keyring *backup, const struct sb_header *header);
+
 /* Encodes the header under the next sequence number, and returns &keyring->block. */
 const struct sb_header_block *sb_keyring_encode(struct sb_keyring *keyring);
 

@@ -18,7 +18,7 @@ static int read_copy(struct sb_header_block *block, struct sb_store *store, uint
     return rc;
 }
 
-static int fetch(struct sb_header_block *block, struct sb_store *store, uint64_t offset)
+int sb_header_fetch_at(struct sb_header_block *block, struct sb_store *store, uint64_t offset)
 {
     unsigned readings = 0;
     int rc = read_copy(block, store, offset);
@@ -29,13 +29,15 @@ static int fetch(struct sb_header_block *block, struct sb_store *store, uint64_t
 
 int sb_header_fetch(struct sb_header_block *block, struct sb_store *store, unsigned copy)
 {
-    return fetch(block, store, sb_header_offset(copy ? sb_find_end(store) : 0, copy));
+    return sb_header_fetch_at(block, store, sb_header_offset(copy ? sb_find_end(store) : 0, copy));
 }
 
-/* Where a copy of this header belongs. */
-static uint64_t place_of(const struct sb_header_block *block, unsigned copy)
+/* Where a copy of this header belongs. A store that was cut short has only the interim place. */
+static uint64_t place_of(const struct sb_store *store, const struct sb_header_block *block,
+                         unsigned copy)
 {
-    return sb_header_offset(sb_header_end(block), copy);
+    uint64_t end = sb_header_end(block);
+    return sb_header_offset(end <= store->size ? end : 0, copy);
 }
 
 /* Commit records tell a volume that has lost its headers from something that never was one. */
@@ -62,6 +64,14 @@ enum sb_status sb_header_read(struct sb_header_block copies[static SB_HEADER_COP
         failure = rc ? rc : failure;
         recognised |= sb_header_recognise(&copies[copy]);
     }
+    struct sb_header_block interim;
+    if (!sb_header_holds(&copies[0], NULL) && !sb_header_holds(&copies[1], NULL) &&
+        sb_header_fetch_at(&interim, store, SB_INTERIM_OFFSET) == 0 &&
+        sb_header_holds(&interim, NULL)) {
+        copies[1] = interim;
+        recognised = true;
+    }
+
     struct sb_header header;
     enum sb_status status = sb_header_newest(&header, copies, SB_HEADER_COPIES, store->name, error);
     if (status != SB_OK && failure)
@@ -72,7 +82,7 @@ enum sb_status sb_header_read(struct sb_header_block copies[static SB_HEADER_COP
 enum sb_status sb_header_put(struct sb_store *store, const struct sb_header_block *block,
                              unsigned copy, struct sb_error *error)
 {
-    int rc = sb_store_write(store, block, sizeof(*block), place_of(block, copy));
+    int rc = sb_store_write(store, block, sizeof(*block), place_of(store, block, copy));
     if (rc == 0)
         rc = store->ops->barrier(store);
     return rc ? sb_fail_errno(error, rc, "cannot write the header of %s", store->name) : SB_OK;
@@ -82,23 +92,27 @@ enum sb_status sb_header_put(struct sb_store *store, const struct sb_header_bloc
 static uint64_t worth(struct sb_store *store, unsigned copy, const struct sb_header_block *wanted)
 {
     struct sb_header_block block;
-    if (fetch(&block, store, place_of(wanted, copy)) != 0)
+    if (sb_header_fetch_at(&block, store, place_of(store, wanted, copy)) != 0)
         return 1; /* It may be whole, so it is worth more than one that is known not to be. */
     if (memcmp(&block, wanted, sizeof(block)) == 0)
         return UINT64_MAX;
     return sb_header_holds(&block, NULL) ? 1 + SB_MIN(sb_header_sequence(&block), INT64_MAX) : 0;
 }
 
-bool sb_header_reads_back(struct sb_store *store, const struct sb_header_block *block,
-                          unsigned copy)
+bool sb_header_is_at(struct sb_store *store, const struct sb_header_block *block, uint64_t offset)
 {
     struct sb_header_block stored;
     for (unsigned readings = 0; readings < SB_READINGS; readings++)
-        if (store->ops->drop_cache(store) == 0 &&
-            read_copy(&stored, store, place_of(block, copy)) == 0 &&
+        if (store->ops->drop_cache(store) == 0 && read_copy(&stored, store, offset) == 0 &&
             memcmp(&stored, block, sizeof(stored)) == 0)
             return true;
     return false;
+}
+
+bool sb_header_reads_back(struct sb_store *store, const struct sb_header_block *block,
+                          unsigned copy)
+{
+    return sb_header_is_at(store, block, place_of(store, block, copy));
 }
 
 static enum sb_status fail_to_read_back(const struct sb_store *store, struct sb_error *error)
@@ -133,5 +147,8 @@ enum sb_status sb_header_write(struct sb_store *store, const struct sb_header_bl
     if (!second_holds)
         sb_log(SB_LOG_WARNING, "%s: copy %u of the header does not read back; check the disk",
                store->name, !first);
-    return SB_OK;
+
+    int rc = sb_wipe_other_headers(store, block);
+    return rc ? sb_fail_errno(error, rc, "an old copy of the header is still on %s", store->name)
+              : SB_OK;
 }

@@ -1,16 +1,27 @@
 #include "superblocks/tail.h"
 
-#include "format/header.h"
+#include <errno.h>
+
 #include "superblocks/records.h"
 
-static bool has_header(struct sb_store *store, uint64_t offset, uint64_t *end)
+static int read_header(struct sb_header_block *block, struct sb_store *store, uint64_t offset)
 {
-    struct sb_header_block block;
-    if (store->size < offset + sizeof(block) ||
-        sb_store_read(store, &block, sizeof(block), offset) != 0 || !sb_header_holds(&block, NULL))
-        return false;
-    *end = sb_header_end(&block);
-    return *end == 0 || sb_is_possible_end(*end);
+    return store->size < offset + sizeof(*block)
+               ? -ENOSPC
+               : sb_store_read(store, block, sizeof(*block), offset);
+}
+
+static bool has_header(struct sb_header_block *block, struct sb_store *store, uint64_t offset)
+{
+    return read_header(block, store, offset) == 0 && sb_header_holds(block, NULL) &&
+           (sb_header_end(block) == 0 || sb_is_possible_end(sb_header_end(block)));
+}
+
+static bool has_last_header(struct sb_header_block *block, struct sb_store *store)
+{
+    uint64_t last = sb_store_end(store);
+    return sb_is_possible_end(last) && has_header(block, store, sb_header_offset(last, 1)) &&
+           sb_header_end(block) == last;
 }
 
 static bool has_record(struct sb_store *store, uint64_t tail_end, unsigned copy, uint64_t *end)
@@ -29,15 +40,78 @@ static bool has_record(struct sb_store *store, uint64_t tail_end, unsigned copy,
 /* The front knows best, since the store may have been enlarged after the tail was laid down. */
 uint64_t sb_find_end(struct sb_store *store)
 {
+    struct sb_header_block front;
+    struct sb_header_block back;
+    if (has_header(&front, store, sb_header_offset(0, 0)))
+        return sb_header_end(&front);
+
+    uint64_t last = sb_store_end(store);
+    bool at_last = has_last_header(&back, store);
+    if (has_header(&front, store, SB_INTERIM_OFFSET) &&
+        !(at_last && sb_headers_share_uuid(&front, &back) &&
+          sb_header_sequence(&back) > sb_header_sequence(&front)))
+        return sb_header_end(&front);
+    if (at_last)
+        return last;
+
     uint64_t end;
-    uint64_t last = store->size / SB_BLOCK_BYTES * SB_BLOCK_BYTES;
-    bool roomy = sb_is_possible_end(last);
-    if (has_header(store, sb_header_offset(0, 0), &end) ||
-        has_header(store, sb_header_offset(0, 1), &end))
-        return end;
-    if (roomy && has_header(store, sb_header_offset(last, 1), &end) && end == last)
-        return end;
     if (has_record(store, 0, 0, &end))
         return end;
-    return roomy && has_record(store, last, 1, &end) && end == last ? end : 0;
+    return sb_is_possible_end(last) && has_record(store, last, 1, &end) && end == last ? end : 0;
+}
+
+static int write_zeros(struct sb_store *store, uint64_t offset, uint64_t length)
+{
+    static uint8_t zeros[64 * SB_KIB];
+    int rc = 0;
+    for (uint64_t done = 0; done < length && rc == 0; done += sizeof(zeros))
+        rc = sb_store_write(store, zeros, (size_t)SB_MIN(length - done, sizeof(zeros)),
+                            offset + done);
+    return rc;
+}
+
+static int wipe(struct sb_store *store, uint64_t offset, uint64_t length)
+{
+    int rc = write_zeros(store, offset, length);
+    return rc ? rc : store->ops->barrier(store);
+}
+
+int sb_tail_clear(struct sb_store *store, uint64_t end)
+{
+    return write_zeros(store, end - SB_TAIL_COPIES_BYTES, SB_TAIL_COPIES_BYTES);
+}
+
+/* Zeros are left alone, so that a block which takes no writes matters only if it holds something.
+ */
+static int wipe_unless_blank(struct sb_store *store, uint64_t offset, size_t length)
+{
+    uint8_t bytes[SB_RECORD_MAX_BYTES];
+    bool read = sb_store_read(store, bytes, length, offset) == 0;
+    bool blank = read && sb_is_zero(bytes, length);
+    sb_wipe(bytes, length);
+    int rc = blank ? 0 : wipe(store, offset, length);
+    return read ? rc : 0; /* What can be neither read nor written keeps no secret. */
+}
+
+int sb_wipe_interim_records(struct sb_store *store)
+{
+    int rc = 0;
+    for (unsigned place = 0; place < SB_RECORD_PLACES && rc == 0; place++)
+        rc = wipe_unless_blank(store, sb_record_offset(0, place, 1), SB_RECORD_MAX_BYTES);
+    return rc;
+}
+
+int sb_wipe_other_headers(struct sb_store *store, const struct sb_header_block *current)
+{
+    uint64_t end = sb_header_end(current);
+    uint64_t last = sb_store_end(store);
+    struct sb_header_block back;
+    int rc = 0;
+    if (end != last && has_last_header(&back, store) &&
+        (sb_headers_share_uuid(&back, current) || !sb_header_recognise(current)))
+        rc = wipe(store, sb_header_offset(last, 1), sizeof(back));
+    if (rc || end == 0 || end > last)
+        return rc;
+    rc = sb_wipe_interim_records(store);
+    return rc ? rc : wipe_unless_blank(store, SB_INTERIM_OFFSET, sizeof(back));
 }

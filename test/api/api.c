@@ -280,7 +280,7 @@ static void changed_data_is_never_returned(void **state)
     close_disk(volume);
 
     struct image image = load();
-    image.bytes[image.length - SIZE / 2] ^= 1;
+    image.bytes[image.length - (4 << 20) - SIZE / 2] ^= 1; /* before the tail */
     put_back(image);
     assert_int_equal(TRY_OPEN(&volume, .flags = STRONGBOX_OPEN_VERIFY), STRONGBOX_INTEGRITY);
     volume = open_disk();

@@ -294,6 +294,37 @@ static void grow(struct trial *trial)
     scatter(trial, 8);
 }
 
+static void upgrade_now(struct trial *trial)
+{
+    struct fixture *fixture = &trial->fixture;
+    trial_passed(trial,
+                 sb_volume_upgrade(store_of(trial), fixture->keyring, &fixture->options,
+                                   &(struct sb_upgrade){.label = "label"}, &fixture->error),
+                 "upgrade");
+    trial_open(trial);
+}
+
+/* The store grows by less than a tail or by more, and a key changes before the next open. */
+static void enlargement(struct trial *trial)
+{
+    static const uint64_t steps[] = {4 * SB_KIB, 64 * SB_KIB, SB_MIB + 512, 40 * SB_MIB};
+    trial->fixture.format.format = 2;
+    start_small(trial);
+    for (unsigned round = 0; round < 2; round++) {
+        struct sb_store *store = store_of(trial);
+        uint64_t size = store->size + steps[work_below(trial, SB_COUNT_OF(steps))];
+        scatter(trial, 6);
+        if (store->ops->extend(store, size, false) != 0)
+            return;
+        trial_crash(trial);
+    }
+    trial_close(trial);
+    if (fixture_try_unlock(&trial->fixture) == SB_OK &&
+        store_of(trial)->ops->extend(store_of(trial), store_of(trial)->size + SB_MIB, false) == 0)
+        next_key(trial);
+    trial_open(trial);
+}
+
 static void expect_no_damage(const struct sb_findings *findings, const char *what)
 {
     if (findings->bad_bytes > 0 || findings->damaged_copies > 0)
@@ -533,6 +564,30 @@ static void medley(struct trial *trial)
     }
 }
 
+/* Of a volume that was closed, or whose last commit a crash may have left unfinished. */
+static void upgrade(struct trial *trial)
+{
+    struct fixture *fixture = &trial->fixture;
+    unsigned percent = trial->percent;
+    trial->percent = 0;
+    fixture->format.format = 1;
+    if (trial->seed % 3 == SB_FORWARD)
+        start(trial);
+    else
+        start_regions(trial, (enum sb_strategy)(trial->seed % 3), false);
+    scatter(trial, 16);
+    trial_write(trial, 0, 0, 2);
+    trial->percent = percent;
+    if (work_below(trial, 2) || trial->faulty) {
+        trial_close(trial);
+    } else {
+        fixture_cut(fixture, random_next(&trial->random));
+        trial_watch(trial);
+    }
+    upgrade_now(trial);
+    scatter(trial, 8);
+}
+
 /* Several clients, and the volume's own threads. */
 
 static void scatter_long(struct trial *trial, uint64_t *random)
@@ -629,6 +684,8 @@ const struct scenario scenarios[] = {
     {"key-change", key_change, .percent = 100, .seeds = 2},
     {"header-restore", header_restore, .percent = 100, .seeds = 4},
     {"grow", grow, .percent = 100, .seeds = 4},
+    {"enlargement", enlargement, .percent = 50, .seeds = 2},
+    {"upgrade", upgrade, .percent = 50, .seeds = 3},
     {"checkup", checkup, .percent = 20, .seeds = 1},
     {"erase", erase, .percent = 100, .seeds = 1},
     {"repair", repair, .percent = 100, .seeds = 2},

@@ -121,7 +121,7 @@ static enum sb_status restore(struct target *target, struct sb_error *error)
         return sb_volume_restore_header(target->store, target->keyring, error);
     struct sb_header live;
     SB_TRY(read_live_header(target, &live, &target->keyring->header, error));
-    target->keyring->header.sequence = live.sequence;
+    sb_keyring_take_all_but_slots(target->keyring, &live);
     return target_write_header(target, error);
 }
 

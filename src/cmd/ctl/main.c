@@ -67,6 +67,8 @@ static const struct verb verbs[] = {
      OPTIONS(PLACE_OPTIONS, {OPT_FORCE, "do not ask first"})},
     {"grow", "--size SIZE BACKING", "Enlarge a closed volume", run_grow,
      OPTIONS(USE(OPT_SIZE), OPEN_OPTIONS)},
+    {"upgrade", "BACKING", "Bring a closed volume to format 2, in place", run_upgrade,
+     OPTIONS(USE(OPT_LABEL), USE(OPT_SECTOR_SIZE), OPEN_OPTIONS)},
     {"cipher list", "", "List the ciphers, with their speed and traits", run_cipher_list,
      OPTIONS(USE(OPT_BENCHMARK), USE(OPT_XTS_ENGINE), USE(OPT_JSON))},
     {"cipher set", "NAME BACKING", "Switch the active cipher", run_cipher_set,

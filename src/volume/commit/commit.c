@@ -38,6 +38,11 @@ void sb_commit_load_table(struct sb_volume *volume)
     sb_table_load(&commit->table, volume, commit->last.confirmed);
 }
 
+void sb_commit_rewrite_table(struct sb_volume *volume)
+{
+    volume->commit->table.rewrite = true;
+}
+
 void sb_commit_free(struct sb_volume *volume)
 {
     if (volume->commit) {

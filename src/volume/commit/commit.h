@@ -37,6 +37,9 @@ void sb_commit_answer_all(struct sb_volume *volume);
 /* Finds the parked flakes by the table, if there is one. */
 void sb_commit_load_table(struct sb_volume *volume);
 
+/* Has the next checkpoint write every page of the table. */
+void sb_commit_rewrite_table(struct sb_volume *volume);
+
 /* Notes a change that was installed: whether a flush must cover it, and how much it wrote. */
 void sb_commit_note_write(struct sb_volume *volume, bool by_client, uint64_t bytes);
 

@@ -5,9 +5,19 @@
 #include "superblocks/headers.h"
 #include "superblocks/medium.h"
 #include "superblocks/records.h"
+#include "superblocks/tail.h"
 #include "volume/commit/commit.h"
 #include "volume/core/keys.h"
 #include "volume/core/store_io.h"
+
+/* A cut came while the tail was being moved or laid down, so it need not be there yet. */
+static bool has_interim_header(struct sb_volume *volume)
+{
+    struct sb_header_block block;
+    return volume->layout.end &&
+           sb_load(volume, &(struct sb_io){&block, sizeof(block), SB_INTERIM_OFFSET}, 1) == 0 &&
+           sb_header_holds(&block, sb_master(volume));
+}
 
 static void inspect_headers(struct sb_volume *volume, struct sb_copies *copies)
 {
@@ -27,7 +37,8 @@ static void inspect_headers(struct sb_volume *volume, struct sb_copies *copies)
             copies->unread |= 1U << copy;
         } else if (memcmp(&block, &keyring->block, sizeof(block)) != 0) {
             copies->foreign |= 1U << copy;
-            copies->stale |= (unsigned)sb_header_holds(&block, keyring->master) << copy;
+            bool stale = sb_header_holds(&block, keyring->master) || has_interim_header(volume);
+            copies->stale |= (unsigned)stale << copy;
         }
     }
 }
@@ -47,6 +58,9 @@ struct sb_copies sb_inspect_copies(struct sb_volume *volume)
             copies.foreign |= 1U << (SB_HEADER_COPIES + copy);
     }
     copies.benign = copies.stale | (last->confirmed ? 0 : SB_RECORD_COPY_BITS);
+    unsigned in_tail = 1U << (SB_HEADER_COPIES + 1);
+    if (copies.foreign & in_tail && has_interim_header(volume))
+        copies.benign |= in_tail;
     return copies;
 }
 
@@ -91,6 +105,7 @@ void sb_follow_headers(struct sb_volume *volume)
         sb_header_fetch(&block, volume->store, copy);
         sb_keyring_follow(&volume->secrets->keyring, &block);
     }
+    volume->layout.end = volume->secrets->keyring.header.end;
 }
 
 enum sb_status sb_heal_headers(struct sb_volume *volume, struct sb_error *error)
@@ -109,6 +124,10 @@ enum sb_status sb_heal_headers(struct sb_volume *volume, struct sb_error *error)
             sb_log(SB_LOG_WARNING, "%s: copy %u of the header was %s, and %s restored",
                    volume->store->name, copy, copies.stale >> copy & 1 ? "out of date" : "damaged",
                    healed ? "has been" : "could not be");
+    if (!copies.foreign && !copies.unread &&
+        sb_wipe_other_headers(&volume->watched, &volume->secrets->keyring.block) != 0)
+        sb_log(SB_LOG_WARNING, "%s: an old copy of the header could not be wiped",
+               volume->store->name);
     sb_lock(volume);
     sb_token_return(volume, SB_COMMITTER);
     return sb_need_writable(volume, error);
@@ -132,6 +151,8 @@ static enum sb_status check_successor(const struct sb_volume *volume,
     SB_TRY(sb_header_decode(&header, block, name, error));
     if (header.sequence != keyring->header.sequence + 1)
         return sb_fail(error, SB_BUSY, "the header of %s has changed meanwhile; try again", name);
+    if (header.end != keyring->header.end)
+        return sb_fail(error, SB_USAGE, "that header is for another format or size of %s", name);
     return SB_OK;
 }
 

@@ -22,5 +22,6 @@ struct sb_copies sb_inspect_copies(struct sb_volume *volume);
 /* At open. The keyring may be older than the header on the store. */
 void sb_follow_headers(struct sb_volume *volume);
 
-/* Under the lock; may wait. Rewrites each copy of the header that is not the current one. */
+/* Under the lock; may wait. Rewrites each copy of the header that is not the current one, and wipes
+ * any other. */
 enum sb_status sb_heal_headers(struct sb_volume *volume, struct sb_error *error);

@@ -5,6 +5,7 @@
 #include "format/anchor.h"
 #include "volume/commit/commit.h"
 #include "volume/commit/copies.h"
+#include "volume/commit/new_tail.h"
 #include "volume/commit/recover.h"
 #include "volume/commit/replay.h"
 #include "volume/open/assemble.h"
@@ -51,6 +52,9 @@ static enum sb_status take_over(struct sb_volume *volume, const struct sb_verdic
                                               : sb_commit_and_bump(volume, error));
     SB_TRY(sb_heal_headers(volume, error));
     sb_settle_find_parked(volume); /* If that fails, it says so, and writers try again. */
+    /* At the store's end, the second copies can be found without the first. */
+    if (sb_move_tail(volume, error) != SB_OK && sb_is_writable(volume))
+        SB_LOG_UNLOCKED(volume, SB_LOG_WARNING, "%s", error->message);
     return sb_need_writable(volume, error);
 }
 

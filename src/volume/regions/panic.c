@@ -7,6 +7,7 @@
 #include "base/clock.h"
 #include "format/anchor.h"
 #include "superblocks/medium.h"
+#include "superblocks/tail.h"
 #include "volume/commit/commit.h"
 #include "volume/commit/recover.h"
 #include "volume/core/keys.h"
@@ -40,7 +41,11 @@ static int rewrite_place(struct sb_volume *volume, struct sb_record *record, uns
     struct sb_store *store = volume->store;
     uint8_t bytes[SB_RECORD_MAX_BYTES] = {0};
     sb_record_encode(bytes, record, sb_master(volume));
-    for (unsigned copy = 0; copy < SB_RECORD_COPIES; copy++) {
+    /* Copy 1 goes first if it is not there, as in a tail that is being laid down. */
+    SB_AUTO(sb_record_wipe) struct sb_record second;
+    bool missing = sb_record_read(&second, store, volume->layout.end, place, 1, NULL) == -EBADMSG;
+    for (unsigned turn = 0; turn < SB_RECORD_COPIES; turn++) {
+        unsigned copy = turn ^ missing;
         if (!even_clean && is_clean(volume, place, copy))
             continue;
         int rc = sb_store_write(store, bytes, sizeof(bytes),
@@ -124,7 +129,7 @@ static int alias_records(struct sb_volume *volume, const struct sb_survey *surve
         record.aliased = true;
         rc = rewrite_place(volume, &record, place, false);
     }
-    return rc;
+    return rc ? rc : sb_wipe_interim_records(volume->store);
 }
 
 /* `durable` is the hash of a commit that is known to have finished, or NULL. */
