@@ -185,6 +185,9 @@ static void cause(struct fixture *fixture, enum trouble trouble)
 {
     /* Too much for a delta, where pages are to fail. */
     fixture_write(fixture, 4, trouble == PAGES_UNWRITABLE ? 64 : 1, 2);
+    if (trouble == PAGES_UNWRITABLE)
+        sim_fail_range(fixture->sim, SIM_WRITE, SB_RESERVE_OFFSET,
+                       (uint64_t)SB_RESERVE_BLOCKS * SB_BLOCK_BYTES);
     if (trouble == BARRIER_FAILED)
         sim_fail(fixture->sim, SIM_BARRIER, (struct sim_fault){.effect = SIM_PARTLY});
     else if (trouble == PAGES_UNWRITABLE)
