@@ -88,5 +88,6 @@ def test_a_disturbed_run_is_repeated(monkeypatch, stolen, kept, made):
     assert samples == [{"run": kept, "stolen": stolen[kept] / 100}] and next(runs) == made
 
 
-def test_the_page_shows_the_published_samples():
-    assert report.page() == report.PAGE.read_text(), "run tools/bench report"
+@pytest.mark.parametrize("path", report.PAGES, ids=lambda path: path.name)
+def test_the_pages_show_the_published_samples(path):
+    assert report.page(path) == path.read_text(), "run tools/bench report"

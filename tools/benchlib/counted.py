@@ -17,7 +17,7 @@ from pathlib import Path
 
 from . import fio, plots
 from .common import (KIB, MIB, PUBLISHED, ROOT, Failure, Options, Sample, choose, distinct,
-                     markdown, median, progress, run, scratch)
+                     markdown, median, progress, run, scratch, select)
 
 SIZE = 64 * MIB
 IDLE_TOLERATED = 0.02  # a wait for a timer is on the clock too, though no instruction runs
@@ -286,6 +286,20 @@ def table(samples: list[Sample]) -> str:
             [STACKS[name].title, f"`{s['driver']}`", s["kernel"]] for name, s in peers.items()),
             labels=3))
     return "\n\n".join(made)
+
+
+def headline(samples: list[Sample]) -> str:
+    """For the README: the lesser of the ratios for writing and reading, against each dm-crypt."""
+    if not all(select(samples, stack=f"{cipher}-ublk", job=job)
+               for cipher, _ in RIVALS for job in ("write", "read")):
+        raise Failure("the README needs every ublk row: publish with --servers strongbox")
+    soft, adiantum, xts = (
+        min(advantage(samples, f"{cipher}-ublk", peer, job=job) for job in ("write", "read"))
+        for cipher, peer in RIVALS[:3])
+    return (f"For each instruction, StrongBox on ublk streams **{soft:.1f} times** as much as "
+            f"dm-crypt's AES-XTS on a\nprocessor without AES instructions, "
+            f"**{adiantum:.2f} times** as much as its Adiantum, and **{xts:.2f} times** as\n"
+            "much as AES-XTS with them.")
 
 
 def plot(samples: list[Sample], path: Path) -> None:

@@ -13,7 +13,7 @@ from typing import Any
 from . import ciphers, compare, counted, examples, fio, slow, steal, strategies, traces
 from .common import GIB, MIB, PUBLISHED, ROOT, Options, Sample, markdown, run
 
-PAGE = ROOT / "docs" / "performance.md"
+PAGES = (ROOT / "docs" / "performance.md", ROOT / "README.md")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -107,8 +107,8 @@ def published() -> dict[str, Any]:
             if (path := PUBLISHED / f"{name}.json").exists()}
 
 
-def page() -> str:
-    """The page, with the text between each pair of markers made afresh from the published JSON."""
+def page(path: Path) -> str:
+    """A page, with the text between each pair of markers made afresh from the published JSON."""
     results = published()
     parts = {name: f"No figures are published: run `tools/bench {name}`." for name in BENCHMARKS}
     parts |= {name: caption(name, **result) + BENCHMARKS[name].table(result["samples"])
@@ -116,14 +116,16 @@ def page() -> str:
     for name in ("counted", "counted-arm", "kernel"):
         if name in results:
             parts[name] = f"![StrongBox against its peers](results/{name}.svg)\n\n{parts[name]}"
+    parts["headline"] = counted.headline(results["counted"]["samples"])
     parts["losses"] = losses(results)
     parts["machine"] = "{machine}; {versions}.".format(**results["main"]["about"])
     return re.sub(r"(<!-- begin (\S+) -->\n).*?(<!-- end -->)",
-                  lambda found: f"{found[1]}{parts[found[2]]}\n{found[3]}", PAGE.read_text(),
+                  lambda found: f"{found[1]}{parts[found[2]]}\n{found[3]}", path.read_text(),
                   flags=re.DOTALL)
 
 
 def regenerate() -> None:
-    PAGE.write_text(page())
+    for path in PAGES:
+        path.write_text(page(path))
     for name, result in published().items():
         draw(PUBLISHED, name, result["samples"])
