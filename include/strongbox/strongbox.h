@@ -8,7 +8,8 @@
  * strongbox_close(). An open volume has threads of its own, and belongs to the process that opened
  * it: in a forked child its I/O fails with -EPERM, and closing it with STRONGBOX_DENIED.
  * The library never prints, and keeps none of the pointers that it is given. A program whose store
- * is an NBD URI with TLS must ignore SIGPIPE.
+ * is an NBD URI with TLS must ignore SIGPIPE. Formatting and opening may run Argon2 in a
+ * short-lived child process, so the program may see its fork handlers run, and a SIGCHLD.
  */
 #ifndef STRONGBOX_STRONGBOX_H
 #define STRONGBOX_STRONGBOX_H

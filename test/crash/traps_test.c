@@ -62,7 +62,7 @@ static int overwrite_first_flake(struct fixture *fixture)
     return fixture_try_write(fixture, 0, 1, 3);
 }
 
-static void a_move_never_installs_a_stale_record(void **state)
+static void a_move_never_installs_a_stale_entry(void **state)
 {
     struct fixture *fixture = *state;
     struct task settler;
@@ -309,7 +309,7 @@ int main(int argc, char **argv)
 {
     const struct CMUnitTest tests[] = {
         STAGED(a_flake_copied_into_an_adopted_slot_is_journalled),
-        STAGED(a_move_never_installs_a_stale_record),
+        STAGED(a_move_never_installs_a_stale_entry),
         STAGED(adoption_waits_for_its_nuggets_writes),
         STAGED(a_slow_readers_place_is_not_reused),
         STAGED(stalled_streams_give_their_spares_back),

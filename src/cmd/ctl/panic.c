@@ -7,7 +7,8 @@
 
 /*
  * An open bumps the counter, so that no copy which still has the keys will open unnoticed. The
- * panic is repeated after it, since it may have waited for a dead daemon's writes.
+ * panic is repeated after it, even if it fails, since it may have waited for a dead daemon's
+ * writes.
  */
 static enum sb_status follow_up(struct target *target, struct sb_error *error)
 {
@@ -32,7 +33,8 @@ enum sb_status run_panic(struct target *target, struct sb_error *error)
     say("Destroyed the keys of every mirror of %s but the last.", target->backing);
     fflush(stdout);
 
-    if (!target->daemon.found && follow_up(target, error) != SB_OK)
-        sb_log(SB_LOG_WARNING, "the mirrors' space was not given back: %s", error->message);
-    return SB_OK;
+    if (target->daemon.found || follow_up(target, error) == SB_OK)
+        return SB_OK;
+    sb_log(SB_LOG_WARNING, "the mirrors' space was not given back: %s", error->message);
+    return target->volume ? SB_OK : sb_volume_panic_closed(target->store, target->keyring, error);
 }
