@@ -1,6 +1,8 @@
-/* Every set of vector kernels that this processor runs, against libsodium. */
+/* Every set of vector kernels that this processor runs, against libsodium and OpenSSL. */
 #include "support/unit.h"
 
+#include <errno.h>
+#include <openssl/evp.h>
 #include <sodium.h>
 
 #include "base/util.h"
@@ -160,6 +162,70 @@ static void poly1305_matches_around_the_prime(void **state)
     }
 }
 
+static void gcm_by_openssl(uint8_t *out, uint8_t *tag, const uint8_t *key, const uint8_t *nonce,
+                           const uint8_t *in)
+{
+    EVP_CIPHER_CTX *context = EVP_CIPHER_CTX_new();
+    int length;
+    assert_true(EVP_EncryptInit_ex2(context, EVP_aes_256_gcm(), key, nonce, NULL) &&
+                EVP_EncryptUpdate(context, out, &length, in, SB_FLAKE_BYTES) &&
+                EVP_EncryptFinal_ex(context, out, &length) &&
+                EVP_CIPHER_CTX_ctrl(context, EVP_CTRL_AEAD_GET_TAG, SB_TAG_BYTES, tag) > 0);
+    EVP_CIPHER_CTX_free(context);
+}
+
+/* Every index, every alignment, and enough keys for each carry in the doubling of H. */
+static void gcm_matches_openssl(void **state)
+{
+    (void)state;
+    const struct sb_cipher *gcm = sb_cipher_by_id(SB_AES_256_GCM);
+    struct sb_engine *engine = sb_engine_new();
+    for (unsigned index = 0; index < FLAKES; index++) {
+        uint8_t key[SB_KEY_BYTES], tag[SB_TAG_BYTES], expected_tag[SB_TAG_BYTES];
+        uint8_t plain[SB_FLAKE_BYTES + 64], got[sizeof(plain)], expected[SB_FLAKE_BYTES];
+        const uint8_t *in = plain + index / 4;
+        bool bad;
+        fill_with_extremes(key, sizeof(key), index < 36 ? index / 6 : 0);
+        fill_with_extremes(plain, sizeof(plain), index % 6);
+        gcm_by_openssl(expected, expected_tag, key, (uint8_t[12]){index}, in);
+
+        for (unsigned n = 0; sb_kernels_choose(n); n++) {
+            struct sb_run run = {key, index, 1, in, got + index % 64, &tag, NULL};
+            assert_int_equal(sb_cipher_seal(engine, gcm, &run), 0);
+            assert_true(memcmp(run.out, expected, SB_FLAKE_BYTES) == 0);
+            assert_memory_equal(tag, expected_tag, SB_TAG_BYTES);
+            run.in = run.out;
+            assert_int_equal(sb_cipher_open(engine, gcm, &run, &bad), 0);
+            assert_true(memcmp(run.out, in, SB_FLAKE_BYTES) == 0);
+        }
+    }
+    sb_engine_free(engine);
+}
+
+/* With and without decrypting, which are different code. */
+static void gcm_notices_a_change_to_any_byte(void **state)
+{
+    (void)state;
+    const struct sb_cipher *gcm = sb_cipher_by_id(SB_AES_256_GCM);
+    struct sb_engine *engine = sb_engine_new();
+    uint8_t key[SB_KEY_BYTES], sealed[SB_FLAKE_BYTES + SB_TAG_BYTES], out[SB_FLAKE_BYTES];
+    bool bad;
+    fill(key, sizeof(key));
+    fill(out, sizeof(out));
+    gcm_by_openssl(sealed, sealed + SB_FLAKE_BYTES, key, (uint8_t[12]){7}, out);
+    for (unsigned n = 0; sb_kernels_choose(n / 2); n++) {
+        const struct sb_run run = {
+            key, 7, 1, sealed, n % 2 ? out : NULL, (void *)(sealed + SB_FLAKE_BYTES), NULL};
+        assert_int_equal(sb_cipher_open(engine, gcm, &run, &bad), 0);
+        for (size_t at = 0; sb_kernels()->gcm && at < sizeof(sealed); at++) {
+            sealed[at] ^= 1 << at / 16 % 8;
+            assert_int_equal(sb_cipher_open(engine, gcm, &run, &bad), -EBADMSG);
+            sealed[at] ^= 1 << at / 16 % 8;
+        }
+    }
+    sb_engine_free(engine);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -168,6 +234,8 @@ int main(void)
         cmocka_unit_test(the_salsa_kernels_match),
         cmocka_unit_test(poly1305_matches_at_the_extremes),
         cmocka_unit_test(poly1305_matches_around_the_prime),
+        cmocka_unit_test(gcm_matches_openssl),
+        cmocka_unit_test(gcm_notices_a_change_to_any_byte),
     };
     struct sb_error error;
     return sb_crypto_init(&error) != SB_OK || cmocka_run_group_tests(tests, NULL, NULL);

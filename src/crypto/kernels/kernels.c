@@ -7,20 +7,35 @@
 #include "base/util.h"
 
 #if defined(__x86_64__)
+#include <cpuid.h>
+
 /* These also check that the operating system saves the registers. */
 static bool has_avx2(void)
 {
     return __builtin_cpu_supports("avx2");
 }
 
+static bool has_aesni(void)
+{
+    return has_avx2() && __builtin_cpu_supports("aes") && __builtin_cpu_supports("pclmul");
+}
+
+/* Clang 14's built-in does not know VAES. */
+static bool has_vaes(void)
+{
+    unsigned eax, ebx, ecx, edx;
+    return has_aesni() && __builtin_cpu_supports("vpclmulqdq") &&
+           __get_cpuid_count(7, 0, &eax, &ebx, &ecx, &edx) && ecx & bit_VAES;
+}
+
 static bool has_avx512(void)
 {
-    return has_avx2() && __builtin_cpu_supports("avx512f");
+    return has_aesni() && __builtin_cpu_supports("avx512f");
 }
 
 static bool has_ifma(void)
 {
-    return has_avx512() && __builtin_cpu_supports("avx512ifma");
+    return has_avx512() && has_vaes() && __builtin_cpu_supports("avx512ifma");
 }
 #elif defined(SB_OPTIONAL_NEON)
 static bool has_neon(void)
@@ -32,13 +47,15 @@ static bool has_neon(void)
 /* The best first. The last runs anywhere. */
 static const struct sb_kernels sets[] = {
 #if defined(__x86_64__)
-    {"avx512-ifma", has_ifma, &sb_chacha_avx512, sb_poly1305_ifma, true},
-    {"avx512", has_avx512, &sb_chacha_avx512, sb_poly1305_avx2, true},
-    {"avx2", has_avx2, &sb_chacha_avx2, sb_poly1305_avx2, true},
+    {"avx512-ifma", has_ifma, &sb_chacha_avx512, sb_poly1305_ifma, true, &sb_gcm_vaes},
+    {"avx512", has_avx512, &sb_chacha_avx512, sb_poly1305_avx2, true, &sb_gcm_aesni},
+    {"avx2-vaes", has_vaes, &sb_chacha_avx2, sb_poly1305_avx2, true, &sb_gcm_vaes},
+    {"avx2-aesni", has_aesni, &sb_chacha_avx2, sb_poly1305_avx2, true, &sb_gcm_aesni},
+    {"avx2", has_avx2, &sb_chacha_avx2, sb_poly1305_avx2, true, NULL},
 #elif defined(SB_OPTIONAL_NEON)
-    {"neon", has_neon, &sb_chacha_neon, NULL, true},
+    {"neon", has_neon, &sb_chacha_neon, NULL, true, NULL},
 #endif
-    {"portable", NULL, &sb_chacha_portable, NULL, false},
+    {"portable", NULL, &sb_chacha_portable, NULL, false, NULL},
 };
 
 static const struct sb_kernels *_Atomic chosen;

@@ -1,7 +1,7 @@
 /*
- * The vector code. The ciphers are written once, in chacha_lanes.h, and compiled for each
- * instruction set by a file that supplies the vector type. All give the same bytes, and all
- * but Freestyle's walk run in constant time.
+ * The vector code. The ciphers are written once, in chacha_lanes.h and gcm_lanes.h, and compiled
+ * for each instruction set by a file that supplies the vector type. All give the same bytes, and
+ * all but Freestyle's walk run in constant time.
  */
 #pragma once
 
@@ -16,6 +16,9 @@ enum {
     SB_SALSA_COUNTER_WORD = 8,
     SB_BATCH = 16, /* blocks; a multiple of every vector's lanes */
     SB_MOST_STOPS = 25,
+    SB_AES_ROUNDS = 14,
+    SB_GCM_LANES = 2, /* in the widest kernel */
+    SB_GCM_POWERS = 16,
 };
 
 /* The rounds at which a Freestyle walk may stop. */
@@ -52,12 +55,29 @@ struct sb_chacha_kernel {
 /* RFC 8439's tag of one flake with no associated data, under a 32-byte one-time key. */
 typedef void sb_poly1305_kernel(uint8_t *tag, const uint8_t *key, const uint8_t *flake);
 
+/* An AES-256-GCM key, as the kernel that expanded it wants it. */
+struct sb_gcm_key {
+    _Alignas(32) uint8_t rounds[SB_AES_ROUNDS + 1][SB_GCM_LANES * 16];
+    uint8_t powers[SB_GCM_POWERS][16], lowered[SB_GCM_POWERS][16]; /* the highest first */
+};
+
+/* One flake, with a 12-byte nonce and no associated data. It writes the tag that is due. */
+typedef void sb_gcm_pass(const struct sb_gcm_key *key, const uint8_t *nonce, uint8_t *out,
+                         const uint8_t *in, uint8_t *tag);
+
+struct sb_gcm_kernel {
+    void (*expand)(struct sb_gcm_key *key, const uint8_t *bytes);
+    sb_gcm_pass *seal;
+    sb_gcm_pass *open; /* decrypts whatever the tag, unless `out` is NULL */
+};
+
 struct sb_kernels {
     const char *name;
     bool (*usable)(void);
     const struct sb_chacha_kernel *chacha;
-    sb_poly1305_kernel *poly1305; /* NULL leaves it to OpenSSL */
-    bool beats_openssl;           /* at ChaCha20 */
+    sb_poly1305_kernel *poly1305;    /* NULL leaves it to OpenSSL */
+    bool beats_openssl;              /* at ChaCha20 */
+    const struct sb_gcm_kernel *gcm; /* NULL leaves it to OpenSSL */
 };
 
 /* The set in use: the best that this processor runs. */
@@ -71,4 +91,5 @@ bool sb_kernels_choose(unsigned n);
 
 extern const struct sb_chacha_kernel sb_chacha_avx512, sb_chacha_avx2, sb_chacha_neon,
     sb_chacha_portable;
+extern const struct sb_gcm_kernel sb_gcm_vaes, sb_gcm_aesni;
 sb_poly1305_kernel sb_poly1305_ifma, sb_poly1305_avx2;
