@@ -200,10 +200,11 @@ bool sb_spares_any_held(const struct sb_spares *spares)
     return false;
 }
 
+/* One commit is to free all that a round of settling has emptied: each reseals the same pages. */
 bool sb_spares_want_commit(const struct sb_spares *spares)
 {
     struct sb_census census = sb_spares_census(spares);
-    return census.draining >= (spares->early ? 1 : spares->count / 4) &&
+    return census.draining > (spares->early ? 0 : spares->count * (SETTLE_FROM - SETTLE_TO) / 8) &&
            census.draining > census.free;
 }
 
