@@ -71,6 +71,12 @@ enum sb_status sb_engine_check(struct sb_error *error);
 /* Wipes all that the engine remembers of past keys. */
 void sb_engine_forget(struct sb_engine *engine);
 
+/* sb_derive(), but quicker while `key` stays the same. The engine remembers it. No field is secret.
+ */
+void sb_engine_derive(struct sb_engine *engine, uint8_t out[static SB_KEY_BYTES],
+                      const uint8_t key[static SB_KEY_BYTES], const char *label, const void *fields,
+                      size_t length);
+
 /* Chooses how engines made from now on do aes-256-xts: "openssl", as at first, or "af-alg". */
 enum sb_status sb_engine_choose_xts(const char *name, struct sb_error *error);
 

@@ -162,6 +162,30 @@ static void poly1305_matches_around_the_prime(void **state)
     }
 }
 
+/* The first key is all zeros, and each later one differs from the last in one byte. */
+static void an_engine_derives_what_libsodium_does(void **state)
+{
+    (void)state;
+    for (unsigned n = 0; sb_kernels_choose(n); n++) {
+        struct sb_engine *engine = sb_engine_new();
+        uint8_t key[SB_KEY_BYTES] = {0}, message[16 + SB_SHORT_BYTES] = "label";
+        for (size_t turn = 0; turn < 4 * sizeof(key); turn++) {
+            for (size_t length = 0; length <= SB_SHORT_BYTES; length++) {
+                uint8_t got[SB_KEY_BYTES], expected[SB_KEY_BYTES];
+                fill(message + 16, SB_SHORT_BYTES);
+                crypto_generichash(expected, sizeof(expected), message, 16 + length, key,
+                                   sizeof(key));
+                sb_engine_derive(engine, got, key, "label", message + 16, length);
+                assert_memory_equal(got, expected, sizeof(got));
+            }
+            key[turn % sizeof(key)] ^= message[16] | 1;
+            if (turn % 37 == 36)
+                sb_engine_forget(engine);
+        }
+        sb_engine_free(engine);
+    }
+}
+
 static void gcm_by_openssl(uint8_t *out, uint8_t *tag, const uint8_t *key, const uint8_t *nonce,
                            const uint8_t *in)
 {
@@ -234,6 +258,7 @@ int main(void)
         cmocka_unit_test(the_salsa_kernels_match),
         cmocka_unit_test(poly1305_matches_at_the_extremes),
         cmocka_unit_test(poly1305_matches_around_the_prime),
+        cmocka_unit_test(an_engine_derives_what_libsodium_does),
         cmocka_unit_test(gcm_matches_openssl),
         cmocka_unit_test(gcm_notices_a_change_to_any_byte),
     };

@@ -36,6 +36,13 @@ static void *round_trip(void *argument)
     return NULL;
 }
 
+static void *derive(void *argument)
+{
+    struct job *job = argument;
+    sb_engine_derive(job->engine, job->flakes[0], job->key, "label", "fields", 6);
+    return NULL;
+}
+
 static void *use_every_cipher(void *argument)
 {
     struct job *job = argument;
@@ -111,6 +118,14 @@ static void no_key_stays_on_the_stack(void **state)
                 holds(stack + STACK_BYTES - SEARCHED, SEARCHED, secrets, sizeof(secrets)))
                 fail_msg("%s with the %s kernels", job.cipher->name, sb_kernels()->name);
         }
+
+        pthread_t thread;
+        assert_int_equal(pthread_create(&thread, &attributes, derive, &job), 0);
+        assert_int_equal(pthread_join(thread, NULL), 0);
+        if (holds(stack + STACK_BYTES - SEARCHED, SEARCHED, job.key, SB_KEY_BYTES) ||
+            holds(stack + STACK_BYTES - SEARCHED, SEARCHED, job.flakes[0], SB_KEY_BYTES))
+            fail_msg("deriving with the %s kernels", sb_kernels()->name);
+        memset(job.flakes[0], 0, SB_KEY_BYTES);
     }
     pthread_attr_destroy(&attributes);
     munmap(stack, STACK_BYTES);

@@ -28,6 +28,11 @@ SB_INLINE void quarter_round(uint32_t *x, size_t a, size_t b, size_t c, size_t d
 void sb_chacha_block(uint8_t block[static SB_STATE_BYTES], const uint8_t key[static SB_KEY_BYTES],
                      uint32_t index)
 {
+    sb_block_kernel *kernel = sb_kernels()->block;
+    if (kernel) {
+        kernel(block, key, index);
+        return;
+    }
     uint32_t state[SB_STATE_WORDS];
     uint32_t x[SB_STATE_WORDS];
     sb_chacha_state(state, key, index);

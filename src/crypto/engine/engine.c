@@ -7,6 +7,7 @@
 
 #include "crypto/ciphers/chacha.h"
 #include "crypto/engine/tagger.h"
+#include "crypto/keys/deriver.h"
 #include "crypto/ops.h"
 
 enum {
@@ -19,6 +20,7 @@ enum {
 /* One block of secret memory: this, then the states. */
 struct sb_engine {
     struct sb_tagger tagger;
+    struct sb_deriver deriver;
     void *states[SB_CIPHER_COUNT];
 };
 
@@ -85,6 +87,14 @@ void sb_engine_forget(struct sb_engine *engine)
             sb_wipe(engine->states[id], ops_of(id)->state_size);
     }
     sb_tagger_forget(&engine->tagger);
+    sb_wipe(&engine->deriver, sizeof(engine->deriver));
+}
+
+void sb_engine_derive(struct sb_engine *engine, uint8_t out[static SB_KEY_BYTES],
+                      const uint8_t key[static SB_KEY_BYTES], const char *label, const void *fields,
+                      size_t length)
+{
+    sb_deriver_derive(&engine->deriver, out, key, label, fields, length);
 }
 
 static int begin(struct sb_engine *engine, const struct sb_cipher *cipher, const uint8_t *key,

@@ -36,7 +36,7 @@ void sb_tagger_forget(struct sb_tagger *tagger)
 
 static void make_keys(struct sb_tagger *tagger, const uint8_t *key, unsigned index, unsigned wanted)
 {
-    /* One block is ready sooner from the scalar units. */
+    /* One block alone is ready sooner than a batch. */
     if (wanted == 1) {
         sb_chacha_block(tagger->one_time_keys[0], key, index);
         return;

@@ -135,3 +135,35 @@ static __attribute__((nonnull)) void cramped_flake(uint8_t *out, const uint8_t *
         initial[SB_COUNTER_WORD] += LANES;
     }
 }
+
+/* One block alone has a row in each vector, and turns the rows to line up its diagonals. */
+#define TURNED(row, by) ((vec)_mm256_shuffle_epi32((__m256i)(row), 0xE4E4 >> 2 * (by)&0xFF))
+
+SB_INLINE void mix_rows(vec x[4])
+{
+    SB_UNROLLED_FOR (half, 2) {
+        x[0] += x[1], x[3] = rotl(x[3] ^ x[0], half ? 8 : 16);
+        x[2] += x[3], x[1] = rotl(x[1] ^ x[2], half ? 7 : 12);
+    }
+}
+
+void sb_block_avx2(uint8_t *block, const uint8_t *key, uint32_t index)
+{
+    const vec initial[4] = {
+        (vec)_mm256_zextsi128_si256(_mm_loadu_si128((const void *)"expand 32-byte k")),
+        (vec)_mm256_zextsi128_si256(_mm_loadu_si128((const void *)key)),
+        (vec)_mm256_zextsi128_si256(_mm_loadu_si128((const void *)(key + sizeof(__m128i)))),
+        {0, index},
+    };
+    vec x[4] = {initial[0], initial[1], initial[2], initial[3]};
+    SB_UNROLLED_FOR (double_round, 10) {
+        /* Row 1 is the last to be ready, so it is the one that stays. */
+        mix_rows(x);
+        x[0] = TURNED(x[0], 3), x[2] = TURNED(x[2], 1), x[3] = TURNED(x[3], 2);
+        mix_rows(x);
+        x[0] = TURNED(x[0], 1), x[2] = TURNED(x[2], 3), x[3] = TURNED(x[3], 2);
+    }
+    SB_UNROLLED_FOR (i, 4)
+        _mm_storeu_si128((void *)(block + i * sizeof(__m128i)),
+                         _mm256_castsi256_si128((__m256i)(x[i] + initial[i])));
+}

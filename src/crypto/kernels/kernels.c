@@ -47,15 +47,16 @@ static bool has_neon(void)
 /* The best first. The last runs anywhere. */
 static const struct sb_kernels sets[] = {
 #if defined(__x86_64__)
-    {"avx512-ifma", has_ifma, &sb_chacha_avx512, sb_poly1305_ifma, true, &sb_gcm_vaes},
-    {"avx512", has_avx512, &sb_chacha_avx512, sb_poly1305_avx2, true, &sb_gcm_aesni},
-    {"avx2-vaes", has_vaes, &sb_chacha_avx2, sb_poly1305_avx2, true, &sb_gcm_vaes},
-    {"avx2-aesni", has_aesni, &sb_chacha_avx2, sb_poly1305_avx2, true, &sb_gcm_aesni},
-    {"avx2", has_avx2, &sb_chacha_avx2, sb_poly1305_avx2, true, NULL},
+#define WITH_AVX2 .beats_openssl = true, .block = sb_block_avx2, .blake2b = &sb_blake2b_avx2
+    {"avx512-ifma", has_ifma, &sb_chacha_avx512, sb_poly1305_ifma, .gcm = &sb_gcm_vaes, WITH_AVX2},
+    {"avx512", has_avx512, &sb_chacha_avx512, sb_poly1305_avx2, .gcm = &sb_gcm_aesni, WITH_AVX2},
+    {"avx2-vaes", has_vaes, &sb_chacha_avx2, sb_poly1305_avx2, .gcm = &sb_gcm_vaes, WITH_AVX2},
+    {"avx2-aesni", has_aesni, &sb_chacha_avx2, sb_poly1305_avx2, .gcm = &sb_gcm_aesni, WITH_AVX2},
+    {"avx2", has_avx2, &sb_chacha_avx2, sb_poly1305_avx2, WITH_AVX2},
 #elif defined(SB_OPTIONAL_NEON)
-    {"neon", has_neon, &sb_chacha_neon, NULL, true, NULL},
+    {"neon", has_neon, &sb_chacha_neon, .beats_openssl = true},
 #endif
-    {"portable", NULL, &sb_chacha_portable, NULL, false, NULL},
+    {"portable", .chacha = &sb_chacha_portable},
 };
 
 static const struct sb_kernels *_Atomic chosen;

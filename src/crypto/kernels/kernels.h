@@ -19,6 +19,10 @@ enum {
     SB_AES_ROUNDS = 14,
     SB_GCM_LANES = 2, /* in the widest kernel */
     SB_GCM_POWERS = 16,
+    SB_BLAKE2B_BLOCK_BYTES = 128,
+    SB_BLAKE2B_STATE_BYTES = 64,
+    SB_SHORT_WORDS = 5, /* the longest message that a BLAKE2b kernel takes */
+    SB_SHORT_BYTES = 8 * SB_SHORT_WORDS,
 };
 
 /* The rounds at which a Freestyle walk may stop. */
@@ -71,13 +75,24 @@ struct sb_gcm_kernel {
     sb_gcm_pass *open; /* decrypts whatever the tag, unless `out` is NULL */
 };
 
+/* What sb_chacha_block() gives. */
+typedef void sb_block_kernel(uint8_t *block, const uint8_t *key, uint32_t index);
+
+/* Keyed BLAKE2b-256. `message` is not empty, and is padded with zeros to SB_SHORT_BYTES. */
+struct sb_blake2b_kernel {
+    void (*absorb_key)(uint8_t *state, const uint8_t *key);
+    void (*finish)(uint8_t *out, const uint8_t *state, const uint8_t *message, size_t length);
+};
+
 struct sb_kernels {
     const char *name;
     bool (*usable)(void);
     const struct sb_chacha_kernel *chacha;
-    sb_poly1305_kernel *poly1305;    /* NULL leaves it to OpenSSL */
-    bool beats_openssl;              /* at ChaCha20 */
-    const struct sb_gcm_kernel *gcm; /* NULL leaves it to OpenSSL */
+    sb_poly1305_kernel *poly1305;            /* NULL leaves it to OpenSSL */
+    bool beats_openssl;                      /* at ChaCha20 */
+    const struct sb_gcm_kernel *gcm;         /* NULL leaves it to OpenSSL */
+    sb_block_kernel *block;                  /* NULL leaves it to plain C */
+    const struct sb_blake2b_kernel *blake2b; /* NULL leaves it to libsodium */
 };
 
 /* The set in use: the best that this processor runs. */
@@ -92,4 +107,6 @@ bool sb_kernels_choose(unsigned n);
 extern const struct sb_chacha_kernel sb_chacha_avx512, sb_chacha_avx2, sb_chacha_neon,
     sb_chacha_portable;
 extern const struct sb_gcm_kernel sb_gcm_vaes, sb_gcm_aesni;
+extern const struct sb_blake2b_kernel sb_blake2b_avx2;
+sb_block_kernel sb_block_avx2;
 sb_poly1305_kernel sb_poly1305_ifma, sb_poly1305_avx2;

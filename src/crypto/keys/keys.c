@@ -7,7 +7,9 @@
 #include <string.h>
 #include <sys/mman.h>
 
+#include "base/bytes.h"
 #include "base/log.h"
+#include "crypto/keys/deriver.h"
 
 enum {
     LABEL_BYTES = 16,
@@ -79,13 +81,18 @@ void sb_hash(uint8_t hash[static SB_HASH_BYTES], const void *message, size_t len
     crypto_generichash_blake2b(hash, SB_HASH_BYTES, message, length, NULL, 0);
 }
 
+static void put_label(uint8_t zeros[static LABEL_BYTES], const char *label)
+{
+    size_t length = strlen(label);
+    assert(length <= LABEL_BYTES);
+    memcpy(zeros, label, length);
+}
+
 void sb_derive(uint8_t out[static SB_KEY_BYTES], const uint8_t key[static SB_KEY_BYTES],
                const char *label, const void *fields, size_t length)
 {
     uint8_t padded[LABEL_BYTES] = {0};
-    size_t label_length = strlen(label);
-    assert(label_length <= LABEL_BYTES);
-    memcpy(padded, label, label_length);
+    put_label(padded, label);
 
     crypto_generichash_blake2b_state state;
     crypto_generichash_blake2b_init(&state, key, SB_KEY_BYTES, SB_KEY_BYTES);
@@ -93,6 +100,38 @@ void sb_derive(uint8_t out[static SB_KEY_BYTES], const uint8_t key[static SB_KEY
     crypto_generichash_blake2b_update(&state, fields, length);
     crypto_generichash_blake2b_final(&state, out, SB_KEY_BYTES);
     sb_wipe(&state, sizeof(state));
+    sb_wipe_stack(HASH_STACK_BYTES);
+}
+
+/* In constant time, like sb_equal(), which takes a byte at a time. */
+static bool same_key(const uint8_t *a, const uint8_t *b)
+{
+    uint64_t difference = 0;
+    for (size_t at = 0; at < SB_KEY_BYTES; at += sizeof(difference)) {
+        difference |= sb_get_le64(a + at) ^ sb_get_le64(b + at);
+        __asm__("" : "+r"(difference)); /* or the loop might end at the first */
+    }
+    return difference == 0;
+}
+
+void sb_deriver_derive(struct sb_deriver *deriver, uint8_t out[static SB_KEY_BYTES],
+                       const uint8_t key[static SB_KEY_BYTES], const char *label,
+                       const void *fields, size_t length)
+{
+    const struct sb_blake2b_kernel *kernel = sb_kernels()->blake2b;
+    if (!kernel || length > SB_SHORT_BYTES - LABEL_BYTES) {
+        sb_derive(out, key, label, fields, length);
+        return;
+    }
+    if (!deriver->keyed || !same_key(deriver->key, key)) {
+        memcpy(deriver->key, key, SB_KEY_BYTES);
+        kernel->absorb_key(deriver->state, key);
+        deriver->keyed = true;
+    }
+    uint8_t message[SB_SHORT_BYTES] = {0};
+    put_label(message, label);
+    memcpy(message + LABEL_BYTES, fields, length);
+    kernel->finish(out, deriver->state, message, LABEL_BYTES + length);
     sb_wipe_stack(HASH_STACK_BYTES);
 }
 

@@ -7,13 +7,19 @@
 #include "volume/space/span.h"
 
 static void derive_key(uint8_t key[static SB_KEY_BYTES], const struct sb_volume *volume,
-                       const struct sb_span *span, const struct sb_entry *entry)
+                       struct sb_workspace *work, const struct sb_span *span,
+                       const struct sb_entry *entry)
 {
     uint8_t fields[12 + SB_KEYCOUNT_BYTES];
     sb_put_le64(fields, span->first / SB_NUGGET_FLAKES);
     sb_put_le32(fields + 8, entry->cipher);
     memcpy(fields + 12, entry->keycount, SB_KEYCOUNT_BYTES);
-    sb_derive(key, volume->secrets->region_keys[span->region], "flake", fields, sizeof(fields));
+    const uint8_t *region_key = volume->secrets->region_keys[span->region];
+    /* A panic cannot reach an engine that is at work, so none may remember a mirror's key. */
+    if (volume->record.strategy == SB_MIRRORED)
+        sb_derive(key, region_key, "flake", fields, sizeof(fields));
+    else
+        sb_engine_derive(work->engine, key, region_key, "flake", fields, sizeof(fields));
 }
 
 static bool is_live(const struct sb_span_flake *flake)
@@ -77,7 +83,7 @@ static unsigned open_run(struct sb_volume *volume, struct sb_workspace *work, st
     uint8_t tags[SB_MAX_LEAF_FLAKES][SB_TAG_BYTES];
     bool bad[SB_MAX_LEAF_FLAKES];
 
-    derive_key(key, volume, span, &flakes->entry);
+    derive_key(key, volume, work, span, &flakes->entry);
     struct sb_run run = run_at(span, start, key, tags);
     run.in = buffer;
     run.out = decrypt ? buffer : NULL;
@@ -160,7 +166,7 @@ int sb_span_seal(struct sb_volume *volume, struct sb_workspace *work, struct sb_
 
     uint8_t key[SB_KEY_BYTES];
     uint8_t tags[SB_MAX_LEAF_FLAKES][SB_TAG_BYTES];
-    derive_key(key, volume, span, &sealing);
+    derive_key(key, volume, work, span, &sealing);
     int rc = 0;
     for (unsigned start = 0; start < span->count && rc == 0;) {
         if (!span->flakes[start].chosen) {
