@@ -73,6 +73,11 @@ void sb_random(void *bytes, size_t length)
 
 bool sb_equal(const void *a, const void *b, size_t length)
 {
+    /* Tags and keys have functions that do not go a byte at a time. */
+    if (length == crypto_verify_16_BYTES)
+        return crypto_verify_16(a, b) == 0;
+    if (length == crypto_verify_32_BYTES)
+        return crypto_verify_32(a, b) == 0;
     return sodium_memcmp(a, b, length) == 0;
 }
 
@@ -103,17 +108,6 @@ void sb_derive(uint8_t out[static SB_KEY_BYTES], const uint8_t key[static SB_KEY
     sb_wipe_stack(HASH_STACK_BYTES);
 }
 
-/* In constant time, like sb_equal(), which takes a byte at a time. */
-static bool same_key(const uint8_t *a, const uint8_t *b)
-{
-    uint64_t difference = 0;
-    for (size_t at = 0; at < SB_KEY_BYTES; at += sizeof(difference)) {
-        difference |= sb_get_le64(a + at) ^ sb_get_le64(b + at);
-        __asm__("" : "+r"(difference)); /* or the loop might end at the first */
-    }
-    return difference == 0;
-}
-
 void sb_deriver_derive(struct sb_deriver *deriver, uint8_t out[static SB_KEY_BYTES],
                        const uint8_t key[static SB_KEY_BYTES], const char *label,
                        const void *fields, size_t length)
@@ -123,7 +117,7 @@ void sb_deriver_derive(struct sb_deriver *deriver, uint8_t out[static SB_KEY_BYT
         sb_derive(out, key, label, fields, length);
         return;
     }
-    if (!deriver->keyed || !same_key(deriver->key, key)) {
+    if (!deriver->keyed || !sb_equal(deriver->key, key, SB_KEY_BYTES)) {
         memcpy(deriver->key, key, SB_KEY_BYTES);
         kernel->absorb_key(deriver->state, key);
         deriver->keyed = true;
