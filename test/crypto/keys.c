@@ -50,6 +50,21 @@ static void derivation_is_keyed_blake2b_of_label_and_fields(void **state)
     }
 }
 
+static void a_comparison_notices_any_bit_at_any_length(void **state)
+{
+    (void)state;
+    uint8_t a[41], b[sizeof(a)];
+    sb_random(a, sizeof(a));
+    memcpy(b, a, sizeof(b));
+    for (size_t length = 0; length < sizeof(a); length++) {
+        for (size_t bit = 0; bit < 8 * sizeof(a); bit++) {
+            b[bit / 8] ^= 1 << bit % 8;
+            assert_int_equal(sb_equal(a, b, length), bit / 8 >= length);
+            b[bit / 8] = a[bit / 8];
+        }
+    }
+}
+
 static void a_wrap_opens_only_whole_and_in_its_context(void **state)
 {
     (void)state;
@@ -239,6 +254,7 @@ int main(void)
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(secrets_are_zeroed_and_aligned),
         cmocka_unit_test(derivation_is_keyed_blake2b_of_label_and_fields),
+        cmocka_unit_test(a_comparison_notices_any_bit_at_any_length),
         cmocka_unit_test(a_wrap_opens_only_whole_and_in_its_context),
         cmocka_unit_test(stretching_is_argon2id_and_needs_no_locked_memory),
         cmocka_unit_test(stretching_leaves_no_child_and_needs_no_sigchld),

@@ -83,6 +83,18 @@ static bool holds(const uint8_t *stack, size_t length, const uint8_t *secret, si
     return false;
 }
 
+/* The round keys, and the powers of the hash key that every kernel makes. */
+static bool holds_gcm_key(const uint8_t *stack, size_t length, const uint8_t *key)
+{
+    struct sb_gcm_key expanded;
+    sb_kernels()->gcm->expand(&expanded, key);
+    bool found = holds(stack, length, expanded.powers[0], 8 * sizeof(*expanded.powers)) ||
+                 holds(stack, length, expanded.lowered[0], 8 * sizeof(*expanded.lowered));
+    for (size_t i = 0; i <= SB_AES_ROUNDS; i++)
+        found |= holds(stack, length, expanded.rounds[i], 16);
+    return found;
+}
+
 static void no_key_stays_on_the_stack(void **state)
 {
     (void)state;
@@ -115,7 +127,9 @@ static void no_key_stays_on_the_stack(void **state)
             assert_int_equal(pthread_create(&thread, &attributes, round_trip, &job), 0);
             assert_int_equal(pthread_join(thread, NULL), 0);
             if (job.failed ||
-                holds(stack + STACK_BYTES - SEARCHED, SEARCHED, secrets, sizeof(secrets)))
+                holds(stack + STACK_BYTES - SEARCHED, SEARCHED, secrets, sizeof(secrets)) ||
+                (id == SB_AES_256_GCM && sb_kernels()->gcm &&
+                 holds_gcm_key(stack + STACK_BYTES - SEARCHED, SEARCHED, job.key)))
                 fail_msg("%s with the %s kernels", job.cipher->name, sb_kernels()->name);
         }
 

@@ -172,6 +172,11 @@ static __attribute__((noinline)) int open_flakes(struct sb_engine *engine,
     return 0;
 }
 
+static size_t stack_used(const struct sb_cipher *cipher)
+{
+    return cipher->id == SB_AES_256_GCM && sb_kernels()->gcm ? SB_SHALLOW_STACK_BYTES : STACK_USED;
+}
+
 static void check_run(const struct sb_cipher *cipher, const struct sb_run *run)
 {
     assert(run->index <= INDEX_LIMIT && run->count <= INDEX_LIMIT - run->index);
@@ -184,7 +189,7 @@ int sb_cipher_seal(struct sb_engine *engine, const struct sb_cipher *cipher,
     check_run(cipher, run);
     assert(run->out);
     int result = seal_flakes(engine, cipher, run);
-    sb_wipe_stack(STACK_USED);
+    sb_wipe_stack(stack_used(cipher));
     return result;
 }
 
@@ -193,7 +198,7 @@ int sb_cipher_open(struct sb_engine *engine, const struct sb_cipher *cipher,
 {
     check_run(cipher, run);
     int failure = open_flakes(engine, cipher, run, bad);
-    sb_wipe_stack(STACK_USED);
+    sb_wipe_stack(stack_used(cipher));
 
     bool any_bad = false;
     for (size_t i = 0; i < run->count; i++) {

@@ -25,6 +25,13 @@ enum {
     SB_SHORT_BYTES = 8 * SB_SHORT_WORDS,
 };
 
+/* Enough stack for a GCM or BLAKE2b kernel and its callers; a test checks that no key stays. */
+#ifdef __OPTIMIZE__
+#define SB_SHALLOW_STACK_BYTES (1 << 10)
+#else
+#define SB_SHALLOW_STACK_BYTES (6 << 10)
+#endif
+
 /* The rounds at which a Freestyle walk may stop. */
 struct sb_schedule {
     uint32_t lowest, highest, step;

@@ -126,7 +126,7 @@ void sb_deriver_derive(struct sb_deriver *deriver, uint8_t out[static SB_KEY_BYT
     put_label(message, label);
     memcpy(message + LABEL_BYTES, fields, length);
     kernel->finish(out, deriver->state, message, LABEL_BYTES + length);
-    sb_wipe_stack(HASH_STACK_BYTES);
+    sb_wipe_stack(SB_SHALLOW_STACK_BYTES);
 }
 
 void sb_wrap(uint8_t wrapped[static SB_WRAPPED_BYTES], const uint8_t secret[static SB_KEY_BYTES],
