@@ -7,6 +7,7 @@
 
 #include "crypto/ciphers/chacha.h"
 #include "crypto/engine/tagger.h"
+#include "crypto/keys/deriver.h"
 #include "crypto/ops.h"
 
 enum {
@@ -19,6 +20,7 @@ enum {
 /* One block of secret memory: this, then the states. */
 struct sb_engine {
     struct sb_tagger tagger;
+    struct sb_deriver deriver;
     void *states[SB_CIPHER_COUNT];
 };
 
@@ -85,6 +87,14 @@ void sb_engine_forget(struct sb_engine *engine)
             sb_wipe(engine->states[id], ops_of(id)->state_size);
     }
     sb_tagger_forget(&engine->tagger);
+    sb_wipe(&engine->deriver, sizeof(engine->deriver));
+}
+
+void sb_engine_derive(struct sb_engine *engine, uint8_t out[static SB_KEY_BYTES],
+                      const uint8_t key[static SB_KEY_BYTES], const char *label, const void *fields,
+                      size_t length)
+{
+    sb_deriver_derive(&engine->deriver, out, key, label, fields, length);
 }
 
 static int begin(struct sb_engine *engine, const struct sb_cipher *cipher, const uint8_t *key,
@@ -162,6 +172,11 @@ static __attribute__((noinline)) int open_flakes(struct sb_engine *engine,
     return 0;
 }
 
+static size_t stack_used(const struct sb_cipher *cipher)
+{
+    return cipher->id == SB_AES_256_GCM && sb_kernels()->gcm ? SB_SHALLOW_STACK_BYTES : STACK_USED;
+}
+
 static void check_run(const struct sb_cipher *cipher, const struct sb_run *run)
 {
     assert(run->index <= INDEX_LIMIT && run->count <= INDEX_LIMIT - run->index);
@@ -174,7 +189,7 @@ int sb_cipher_seal(struct sb_engine *engine, const struct sb_cipher *cipher,
     check_run(cipher, run);
     assert(run->out);
     int result = seal_flakes(engine, cipher, run);
-    sb_wipe_stack(STACK_USED);
+    sb_wipe_stack(stack_used(cipher));
     return result;
 }
 
@@ -183,7 +198,7 @@ int sb_cipher_open(struct sb_engine *engine, const struct sb_cipher *cipher,
 {
     check_run(cipher, run);
     int failure = open_flakes(engine, cipher, run, bad);
-    sb_wipe_stack(STACK_USED);
+    sb_wipe_stack(stack_used(cipher));
 
     bool any_bad = false;
     for (size_t i = 0; i < run->count; i++) {

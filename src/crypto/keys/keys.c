@@ -7,7 +7,9 @@
 #include <string.h>
 #include <sys/mman.h>
 
+#include "base/bytes.h"
 #include "base/log.h"
+#include "crypto/keys/deriver.h"
 
 enum {
     LABEL_BYTES = 16,
@@ -71,6 +73,11 @@ void sb_random(void *bytes, size_t length)
 
 bool sb_equal(const void *a, const void *b, size_t length)
 {
+    /* Tags and keys have functions that do not go a byte at a time. */
+    if (length == crypto_verify_16_BYTES)
+        return crypto_verify_16(a, b) == 0;
+    if (length == crypto_verify_32_BYTES)
+        return crypto_verify_32(a, b) == 0;
     return sodium_memcmp(a, b, length) == 0;
 }
 
@@ -79,13 +86,18 @@ void sb_hash(uint8_t hash[static SB_HASH_BYTES], const void *message, size_t len
     crypto_generichash_blake2b(hash, SB_HASH_BYTES, message, length, NULL, 0);
 }
 
+static void put_label(uint8_t zeros[static LABEL_BYTES], const char *label)
+{
+    size_t length = strlen(label);
+    assert(length <= LABEL_BYTES);
+    memcpy(zeros, label, length);
+}
+
 void sb_derive(uint8_t out[static SB_KEY_BYTES], const uint8_t key[static SB_KEY_BYTES],
                const char *label, const void *fields, size_t length)
 {
     uint8_t padded[LABEL_BYTES] = {0};
-    size_t label_length = strlen(label);
-    assert(label_length <= LABEL_BYTES);
-    memcpy(padded, label, label_length);
+    put_label(padded, label);
 
     crypto_generichash_blake2b_state state;
     crypto_generichash_blake2b_init(&state, key, SB_KEY_BYTES, SB_KEY_BYTES);
@@ -101,6 +113,27 @@ void sb_crypt_once(uint8_t *out, const uint8_t *in, size_t length,
 {
     static const uint8_t nonce[crypto_stream_chacha20_ietf_NONCEBYTES];
     crypto_stream_chacha20_ietf_xor(out, in, length, nonce, key);
+}
+
+void sb_deriver_derive(struct sb_deriver *deriver, uint8_t out[static SB_KEY_BYTES],
+                       const uint8_t key[static SB_KEY_BYTES], const char *label,
+                       const void *fields, size_t length)
+{
+    const struct sb_blake2b_kernel *kernel = sb_kernels()->blake2b;
+    if (!kernel || length > SB_SHORT_BYTES - LABEL_BYTES) {
+        sb_derive(out, key, label, fields, length);
+        return;
+    }
+    if (!deriver->keyed || !sb_equal(deriver->key, key, SB_KEY_BYTES)) {
+        memcpy(deriver->key, key, SB_KEY_BYTES);
+        kernel->absorb_key(deriver->state, key);
+        deriver->keyed = true;
+    }
+    uint8_t message[SB_SHORT_BYTES] = {0};
+    put_label(message, label);
+    memcpy(message + LABEL_BYTES, fields, length);
+    kernel->finish(out, deriver->state, message, LABEL_BYTES + length);
+    sb_wipe_stack(SB_SHALLOW_STACK_BYTES);
 }
 
 void sb_wrap(uint8_t wrapped[static SB_WRAPPED_BYTES], const uint8_t secret[static SB_KEY_BYTES],
