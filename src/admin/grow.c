@@ -8,6 +8,7 @@
 #include "volume/commit/new_tail.h"
 #include "volume/core/store_io.h"
 #include "volume/open/background.h"
+#include "volume/space/spares.h"
 #include "volume/tree/tree.h"
 
 static enum sb_status check_size(const struct sb_volume *volume, uint64_t size,
@@ -29,11 +30,34 @@ static enum sb_status check_size(const struct sb_volume *volume, uint64_t size,
     return SB_OK;
 }
 
-static enum sb_status extend_store(struct sb_volume *volume, uint64_t nuggets,
+/* More spares are worth having, but not at the price of a size that would fit without them. */
+static struct sb_layout plan_layout(const struct sb_volume *volume, uint64_t nuggets)
+{
+    struct sb_layout layout = volume->layout;
+    sb_layout_grow(&layout, volume->record.nuggets, nuggets);
+    return volume->store->extendable ||
+                   sb_layout_store_bytes(&layout, nuggets) <= volume->store->size
+               ? layout
+               : volume->layout;
+}
+
+static int add_spares(struct sb_volume *volume, const struct sb_layout *planned)
+{
+    struct sb_spares *spares = sb_spares_enlarge(volume->spares, planned->spares);
+    if (!spares)
+        return -ENOMEM;
+    volume->spares = spares;
+    for (unsigned i = volume->layout.spares; i < planned->spares; i++)
+        volume->record.spare_slots[i] = (uint32_t)sb_first_spare_slot(planned, i);
+    volume->record.added_spares = planned->added;
+    sb_layout_set_added(&volume->layout, &planned->added);
+    return 0;
+}
+
+static enum sb_status extend_store(struct sb_volume *volume, uint64_t needed,
                                    struct sb_error *error)
 {
     struct sb_store *store = volume->store;
-    uint64_t needed = sb_layout_store_bytes(&volume->layout, nuggets);
     if (needed > store->size && !store->extendable)
         return sb_fail(error, SB_USAGE,
                        "%s has %" PRIu64 " bytes, and that size needs %" PRIu64
@@ -71,13 +95,16 @@ enum sb_status sb_volume_grow(struct sb_volume *volume, uint64_t size, struct sb
     SB_TRY(sb_need_writable(volume, error));
     SB_TRY(check_size(volume, size, error));
     uint64_t nuggets = sb_div_up(size, SB_NUGGET_BYTES);
-    SB_TRY(extend_store(volume, nuggets, error));
+    struct sb_layout planned = plan_layout(volume, nuggets);
+    SB_TRY(extend_store(volume, sb_layout_store_bytes(&planned, nuggets), error));
 
     int rc = sb_commit_changes(volume);
     if (rc == 0)
         SB_TRY(sb_move_tail(volume, error));
     if (rc == 0)
         rc = fix_last_nugget(volume, sb_own_workspace(volume, SB_SETTLER));
+    if (rc == 0)
+        rc = add_spares(volume, &planned);
     if (rc)
         return sb_fail_errno(error, rc, "cannot grow %s%s", volume->store->name,
                              rc == -EBADMSG ? ", which sb-ctl verify should check" : "");

@@ -108,7 +108,7 @@ static int house_the_homeless(struct sb_volume *volume, struct inventory *invent
 {
     assert(volume->layout.spares > 0);
     for (unsigned i = 0; i < volume->layout.spares; i++)
-        if (!add_slot(&inventory->left, i) ||
+        if (!add_slot(&inventory->left, (uint32_t)sb_first_spare_slot(&volume->layout, i)) ||
             !add_slot(&inventory->owned, volume->record.spare_slots[i]))
             return -ENOMEM;
     int rc = for_each_leaf(volume, note_move, inventory);

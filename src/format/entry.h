@@ -147,7 +147,7 @@ static inline uint64_t sb_link_offset(const struct sb_layout *layout, unsigned l
 
 static inline uint64_t sb_home_slot(const struct sb_layout *layout, uint64_t nugget, uint32_t home)
 {
-    return home == SB_FIRST_HOME ? layout->spares + nugget : home - 1;
+    return home == SB_FIRST_HOME ? sb_first_home(layout, nugget) : home - 1;
 }
 
 static inline void sb_clear_journal(uint8_t *bytes, size_t length, size_t stride)

@@ -22,19 +22,61 @@ static uint64_t group_page_bytes(const struct sb_layout *layout)
 
 static uint64_t group_offset(const struct sb_layout *layout, uint64_t group)
 {
-    return SB_FRONT_BYTES + layout->spares * SB_NUGGET_BYTES +
+    return SB_FRONT_BYTES + layout->front_spares * SB_NUGGET_BYTES +
            group * (group_page_bytes(layout) + GROUP_NUGGETS * SB_NUGGET_BYTES);
 }
 
 struct sb_layout sb_layout_of(unsigned entry_bytes, unsigned spares)
 {
-    return (struct sb_layout){entry_bytes, SB_BLOCK_BYTES / entry_bytes, spares, 0};
+    return (struct sb_layout){.entry_bytes = entry_bytes,
+                              .leaf_flakes = SB_BLOCK_BYTES / entry_bytes,
+                              .spares = spares,
+                              .front_spares = spares};
 }
 
 struct sb_layout sb_layout_choose(bool wide, uint64_t nuggets)
 {
     uint64_t spares = SB_MIN(SB_MAX(nuggets / 16, SB_MIN_SPARES), SB_MAX_SPARES);
     return sb_layout_of(wide ? SB_WIDE_ENTRY : SB_NARROW_ENTRY, (unsigned)spares);
+}
+
+void sb_layout_set_added(struct sb_layout *layout, const struct sb_spare_runs *added)
+{
+    layout->added = *added;
+    layout->spares = layout->front_spares;
+    for (unsigned i = 0; i < added->count; i++)
+        layout->spares += added->run[i].spares;
+}
+
+void sb_layout_grow(struct sb_layout *layout, uint64_t nuggets, uint64_t new_nuggets)
+{
+    struct sb_spare_runs added = layout->added;
+    unsigned wanted = sb_layout_choose(false, new_nuggets).spares;
+    if (!layout->end || added.count == SB_MAX_SPARE_RUNS || wanted <= layout->spares ||
+        wanted < SB_MIN(2 * layout->spares, (unsigned)SB_MAX_SPARES))
+        return;
+    added.run[added.count].nugget = (uint32_t)nuggets;
+    added.run[added.count++].spares = wanted - layout->spares;
+    sb_layout_set_added(layout, &added);
+}
+
+uint64_t sb_first_home(const struct sb_layout *layout, uint64_t nugget)
+{
+    uint64_t slot = layout->front_spares + nugget;
+    for (unsigned i = 0; i < layout->added.count; i++)
+        slot += nugget >= layout->added.run[i].nugget ? layout->added.run[i].spares : 0;
+    return slot;
+}
+
+uint64_t sb_first_spare_slot(const struct sb_layout *layout, unsigned spare)
+{
+    uint64_t homes_before = 0;
+    for (unsigned i = 0, first = layout->front_spares; i < layout->added.count && spare >= first;
+         i++) {
+        homes_before = layout->added.run[i].nugget;
+        first += layout->added.run[i].spares;
+    }
+    return homes_before + spare;
 }
 
 uint64_t sb_layout_fit(bool wide, uint64_t store_bytes)
@@ -75,9 +117,9 @@ uint64_t sb_log_offset(uint64_t end, unsigned index, unsigned copy)
 
 uint64_t sb_slot_offset(const struct sb_layout *layout, uint64_t slot)
 {
-    if (slot < layout->spares)
+    if (slot < layout->front_spares)
         return SB_FRONT_BYTES + slot * SB_NUGGET_BYTES;
-    slot -= layout->spares;
+    slot -= layout->front_spares;
     return group_offset(layout, slot / GROUP_NUGGETS) + group_page_bytes(layout) +
            slot % GROUP_NUGGETS * SB_NUGGET_BYTES;
 }

@@ -14,6 +14,7 @@ enum {
     SB_NUGGET_FLAKES = 256,
     SB_MIN_SPARES = 8,
     SB_MAX_SPARES = 128,
+    SB_MAX_SPARE_RUNS = 4, /* doublings between those two */
 
     SB_NARROW_ENTRY = 32, /* bytes for a flake, in a leaf */
     SB_WIDE_ENTRY = 256,
@@ -45,14 +46,34 @@ enum {
 #define SB_TAIL_BYTES (4 * SB_MIB) /* format 2: ballast, then the second copies */
 #define SB_TAIL_COPIES_BYTES (1280 * SB_KIB)
 
+/* The spares that growing has added. Each run has the slots just before a nugget's first home. */
+struct sb_spare_runs {
+    unsigned count;
+    struct {
+        uint32_t nugget, spares;
+    } run[SB_MAX_SPARE_RUNS];
+};
+
 struct sb_layout {
     unsigned entry_bytes;
     unsigned leaf_flakes;
-    unsigned spares;
+    unsigned spares;       /* all of them */
+    unsigned front_spares; /* the header's number: the slots before the groups */
+    struct sb_spare_runs added;
     uint64_t end; /* of the tail; 0 in format 1, which has none */
 };
 
 struct sb_layout sb_layout_of(unsigned entry_bytes, unsigned spares);
+
+/* Makes `added` the layout's, in place of those that it had. */
+void sb_layout_set_added(struct sb_layout *layout, const struct sb_spare_runs *added);
+
+/* Adds spares if a volume that grows between these sizes should then have twice as many, or all. */
+void sb_layout_grow(struct sb_layout *layout, uint64_t nuggets, uint64_t new_nuggets);
+
+/* The slots that a nugget and a spare have until an adoption changes that. */
+uint64_t sb_first_home(const struct sb_layout *layout, uint64_t nugget);
+uint64_t sb_first_spare_slot(const struct sb_layout *layout, unsigned spare);
 
 /* The layout that a new volume of this many nuggets gets. */
 struct sb_layout sb_layout_choose(bool wide, uint64_t nuggets);

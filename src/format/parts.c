@@ -76,15 +76,40 @@ static bool decode_remaps(struct sb_record *record, const uint8_t *bytes, size_t
     return true;
 }
 
+static size_t encode_added_spares(uint8_t *bytes, const struct sb_record *record)
+{
+    const struct sb_spare_runs *added = &record->added_spares;
+    for (size_t i = 0; i < added->count; i++) {
+        sb_put_le32(bytes + 8 * i, added->run[i].nugget);
+        sb_put_le32(bytes + 8 * i + 4, added->run[i].spares);
+    }
+    return (size_t)added->count * 8;
+}
+
+static bool decode_added_spares(struct sb_record *record, const uint8_t *bytes, size_t length)
+{
+    struct sb_spare_runs *added = &record->added_spares;
+    if (length % 8 != 0 || length / 8 > SB_MAX_SPARE_RUNS)
+        return false;
+    added->count = (unsigned)(length / 8);
+    for (size_t i = 0; i < added->count; i++) {
+        added->run[i].nugget = sb_get_le32(bytes + 8 * i);
+        added->run[i].spares = sb_get_le32(bytes + 8 * i + 4);
+        if (added->run[i].nugget > record->nuggets || added->run[i].spares > SB_MAX_SPARES ||
+            (i > 0 && added->run[i].nugget < added->run[i - 1].nugget))
+            return false;
+    }
+    return true;
+}
+
 /* The types are on disk. An encoder returns 0 to leave its part out. */
 static const struct part {
     uint16_t type;
     size_t (*encode)(uint8_t *bytes, const struct sb_record *record);
     bool (*decode)(struct sb_record *record, const uint8_t *bytes, size_t length);
 } parts[] = {
-    {1, encode_end, decode_end},
-    {2, encode_alias, decode_alias},
-    {3, encode_table, decode_table},
+    {1, encode_end, decode_end},       {2, encode_alias, decode_alias},
+    {3, encode_table, decode_table},   {4, encode_added_spares, decode_added_spares},
     {8, encode_remaps, decode_remaps},
 };
 

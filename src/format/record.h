@@ -51,6 +51,7 @@ struct sb_record {
     /* Format 2: its parts (parts.h). */
     uint64_t end; /* as in the header; 0 for a record that has no parts */
     bool aliased; /* it was rewritten in place, and `hash` is still what it was before that */
+    struct sb_spare_runs added_spares;
     unsigned table_pages; /* 0 if the taken spare places must be found in the leaves */
     struct sb_link table[SB_TABLE_PAGES];
     unsigned remaps;

@@ -2,6 +2,7 @@
 
 #include <errno.h>
 
+#include "superblocks/medium.h"
 #include "superblocks/records.h"
 
 static int read_header(struct sb_header_block *block, struct sb_store *store, uint64_t offset)
@@ -86,19 +87,42 @@ int sb_tail_clear(struct sb_store *store, uint64_t end)
 static int wipe_unless_blank(struct sb_store *store, uint64_t offset, size_t length)
 {
     uint8_t bytes[SB_RECORD_MAX_BYTES];
-    bool read = sb_store_read(store, bytes, length, offset) == 0;
+    unsigned readings = 0;
+    bool read;
+    do
+        read = sb_store_read(store, bytes, length, offset) == 0;
+    while (!read && sb_read_again(store, &readings));
     bool blank = read && sb_is_zero(bytes, length);
     sb_wipe(bytes, length);
     int rc = blank ? 0 : wipe(store, offset, length);
-    return read ? rc : 0; /* What can be neither read nor written keeps no secret. */
+    if (read || rc == 0)
+        return rc;
+    /* A block that can be neither read nor written keeps no secret, unless the whole store is away.
+     */
+    return sb_store_read(store, bytes, SB_BLOCK_BYTES, SB_MARK_OFFSET) == 0 ? 0 : rc;
+}
+
+static int wipe_records(struct sb_store *store, uint64_t end)
+{
+    int rc = 0;
+    for (unsigned place = 0; place < SB_RECORD_PLACES && rc == 0; place++)
+        rc = wipe_unless_blank(store, sb_record_offset(end, place, 1), SB_RECORD_MAX_BYTES);
+    return rc;
+}
+
+int sb_tail_abandon(struct sb_store *store, uint64_t end)
+{
+    if (sb_tail_clear(store, end) == 0)
+        return 0;
+    for (uint64_t offset = end - SB_TAIL_COPIES_BYTES; offset < end; offset += SB_BLOCK_BYTES)
+        write_zeros(store, offset, SB_BLOCK_BYTES);
+    int rc = wipe_records(store, end);
+    return rc ? rc : wipe_unless_blank(store, sb_header_offset(end, 1), SB_HEADER_BYTES);
 }
 
 int sb_wipe_interim_records(struct sb_store *store)
 {
-    int rc = 0;
-    for (unsigned place = 0; place < SB_RECORD_PLACES && rc == 0; place++)
-        rc = wipe_unless_blank(store, sb_record_offset(0, place, 1), SB_RECORD_MAX_BYTES);
-    return rc;
+    return wipe_records(store, 0);
 }
 
 int sb_wipe_other_headers(struct sb_store *store, const struct sb_header_block *current)

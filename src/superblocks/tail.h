@@ -24,6 +24,9 @@ static inline uint64_t sb_store_end(const struct sb_store *store)
 /* Writes zeros over all the copies in a tail, with no barrier. */
 int sb_tail_clear(struct sb_store *store, uint64_t end);
 
+/* The same for a tail that is being left. A bad block fails it only if that still holds keys. */
+int sb_tail_abandon(struct sb_store *store, uint64_t end);
+
 /* For format 2. Durably wipes the commit records that an upgrade left in format 1's places. */
 int sb_wipe_interim_records(struct sb_store *store);
 

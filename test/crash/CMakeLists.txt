@@ -20,6 +20,7 @@ sb_test(log SOURCES log_test.c stage.c LIBRARIES sb_test_support LABELS concurre
 sb_test(lasting SOURCES lasting_test.c stage.c LIBRARIES sb_test_support LABELS concurrent)
 sb_test(spots SOURCES spots_test.c stage.c LIBRARIES sb_test_support)
 sb_test(sweep SOURCES sweep_test.c stage.c LIBRARIES sb_test_support)
+sb_test(tail SOURCES tail_test.c stage.c LIBRARIES sb_test_support)
 
 sb_fuzzer(header SOURCES fuzz_header.c LIBRARIES sb_test_support)
 sb_fuzzer(record SOURCES fuzz_record.c LIBRARIES sb_test_support)

@@ -30,9 +30,9 @@ static const struct kind kinds[] = {
     {"an allocation fails", ALLOCATION, .fatal = false},
 };
 
-static const char *const usual[] = {"writes",      "trims",      "format",
-                                    "counter-set", "key-change", "header-restore",
-                                    "grow",        "forward",    "mirrored"};
+static const char *const usual[] = {"writes",     "trims",          "format", "counter-set",
+                                    "key-change", "header-restore", "grow",   "forward",
+                                    "mirrored",   "upgrade"};
 
 static const char *const *names = usual;
 static size_t name_count = SB_COUNT_OF(usual);

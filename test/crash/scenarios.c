@@ -283,7 +283,7 @@ static void grow_to(struct trial *trial, uint64_t size)
 static void grow(struct trial *trial)
 {
     static const uint64_t steps[] = {8 * SB_KIB,   3 * SB_MIB, 20 * SB_MIB,
-                                     100 * SB_MIB, 2 * SB_GIB, 2048 * SB_GIB};
+                                     300 * SB_MIB, 2 * SB_GIB, 2048 * SB_GIB};
     trial->fixture.format.sizes[0] = SB_MIB + (1 + work_below(trial, 500)) * 16 * SB_KIB;
     start(trial);
     for (unsigned round = 0; round < 3; round++) {

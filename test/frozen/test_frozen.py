@@ -54,7 +54,10 @@ def read_data(disk):
         extents.clear()
 
 
-def test_the_product_reads_it_and_writes_on(frozen):
+@pytest.mark.parametrize("upgraded", [False, True])
+def test_the_product_reads_it_and_writes_on(frozen, upgraded):
+    if upgraded:
+        frozen.ctl("upgrade", "--counter", frozen.counter)
     frozen.ctl("verify", "--counter", frozen.counter)
     for options in (["--read-only"], []):  # with the second, reads re-cipher what they touch
         with frozen.serve("--counter", frozen.counter, *options) as daemon:
@@ -65,6 +68,7 @@ def test_the_product_reads_it_and_writes_on(frozen):
     assert frozen.read(3, FLAKE, "--counter", frozen.counter) == b"new"
     frozen.ctl("verify", "--counter", frozen.counter)
     frozen.open_in_reader().audit()
+    assert frozen.report("dump")["format"] == (2 if upgraded else 1)
 
 
 def test_the_second_reader_reads_it(frozen):

@@ -27,11 +27,14 @@ static int keep_interim_copy(struct sb_volume *volume)
 static int clear_tails(struct sb_volume *volume, uint64_t end)
 {
     struct sb_store *store = &volume->watched;
+    for (unsigned i = 0; i < volume->remaps.count; i++)
+        if (volume->remaps.offsets[i] >= end - SB_TAIL_COPIES_BYTES)
+            return -EIO; /* A header or a record cannot lie in the reserve. */
     int rc = sb_tail_clear(store, end);
     rc = rc ? rc : store->ops->barrier(store);
     if (rc || !volume->layout.end)
         return rc;
-    rc = sb_tail_clear(store, volume->layout.end);
+    rc = sb_tail_abandon(store, volume->layout.end);
     return rc ? rc : store->ops->barrier(store);
 }
 
@@ -86,7 +89,7 @@ enum sb_status sb_move_tail(struct sb_volume *volume, struct sb_error *error)
 
     /* Whichever tail it has now has to be filled. */
     sb_commit_rewrite_table(volume);
-    SB_TRY(sb_overwrite_old_records(volume, error));
+    SB_TRY(sb_commit_to_both_places(volume, error));
     SB_TRY(sb_heal_headers(volume, error));
     return status == SB_OK ? SB_OK : (*error = why).status;
 }

@@ -193,6 +193,8 @@ static bool is_eligible(const struct sb_volume *volume, const struct sb_record *
 
 static bool fits_header(const struct sb_volume *volume, const struct sb_record *record)
 {
+    if (volume->layout.spares > SB_MAX_SPARES)
+        return false;
     for (unsigned i = 0; i < record->regions; i++)
         if (sb_cipher_by_id(record->region[i].cipher)->expanded &&
             volume->layout.entry_bytes != SB_WIDE_ENTRY)
@@ -209,6 +211,7 @@ static bool fits_header(const struct sb_volume *volume, const struct sb_record *
 enum sb_status sb_volume_assume(struct sb_volume *volume, const struct sb_record *record,
                                 struct sb_error *error)
 {
+    sb_layout_set_added(&volume->layout, &record->added_spares);
     if (!fits_header(volume, record) || !sb_keys_unwrap(volume, record))
         return sb_fail(error, SB_INTEGRITY, "the commit record of %s does not fit its header",
                        volume->store->name);
@@ -230,6 +233,7 @@ static enum sb_status assume(struct sb_volume *volume, const struct sb_candidate
                              bool rescue, struct sb_error *error)
 {
     const struct sb_record *record = &candidate->record;
+    sb_layout_set_added(&volume->layout, &record->added_spares);
     uint64_t needed = sb_layout_store_bytes(&volume->layout, record->nuggets);
     if (volume->layout.end && volume->layout.end < needed && !rescue)
         return sb_fail(error, SB_INTEGRITY,

@@ -21,6 +21,14 @@ struct sb_spares *sb_spares_new(unsigned count)
     return spares;
 }
 
+struct sb_spares *sb_spares_enlarge(struct sb_spares *spares, unsigned count)
+{
+    spares = realloc(spares, sizeof(*spares) + count * sizeof(*spares->holders));
+    if (spares)
+        spares->count = count;
+    return spares;
+}
+
 bool sb_spares_note_write(struct sb_spares *spares, uint64_t flake, uint64_t count)
 {
     struct sb_stream *stream = &spares->streams[0];

@@ -57,6 +57,10 @@ struct sb_census {
 /* One allocation, to be freed; or NULL. */
 struct sb_spares *sb_spares_new(unsigned count);
 
+/* Gives it more spares, all free. Like realloc(), it returns NULL and changes nothing if it fails.
+ */
+struct sb_spares *sb_spares_enlarge(struct sb_spares *spares, unsigned count);
+
 /* Notes a write, and says whether it is part of a stream. */
 bool sb_spares_note_write(struct sb_spares *spares, uint64_t flake, uint64_t count);
 
