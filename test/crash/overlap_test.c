@@ -135,6 +135,39 @@ static void only_trims_are_discarded_and_all_at_once(void **state)
     assert_int_equal(before - sim_allocated_bytes(fixture->sim), 2 * SCATTERED * SB_FLAKE_BYTES);
 }
 
+static void a_large_tree_is_settled_in_the_order_of_its_flakes(void **state)
+{
+    (void)state;
+    enum {
+        PARENTS = 1024,
+        PARENT_FLAKES = SB_FANOUT * STRIDE,
+        FLAKES = SB_MAX_SPARES * SB_NUGGET_FLAKES + 1,
+    };
+    struct fixture fixture;
+    struct sb_statistics before = {0};
+    fixture_start(&fixture, (uint64_t)PARENTS * PARENT_FLAKES * SB_FLAKE_BYTES);
+    for (uint64_t stamp = 1; stamp <= 2; stamp++) {
+        fixture_flush(&fixture);
+        for (uint64_t n = 0; n < FLAKES; n++) {
+            before = n == FLAKES - 1 ? fixture_info(&fixture).statistics : before;
+            fixture_write(&fixture,
+                          n % PARENTS * PARENT_FLAKES + n / PARENTS % 8 * STRIDE +
+                              n / PARENTS / 8 * 2,
+                          1, stamp);
+        }
+    }
+    /* The last write settled half the spares. Their flakes share leaves by twos. */
+    struct sb_statistics after = fixture_info(&fixture).statistics;
+    assert_int_equal(after.settled_flakes, FLAKES / 2);
+    assert_in_range((after.store_written_bytes - before.store_written_bytes) / SB_BLOCK_BYTES,
+                    FLAKES / 2, FLAKES);
+    fixture_cut(&fixture, 0);
+    fixture_open(&fixture);
+    fixture_expect(&fixture, 0, 1, 2);
+    fixture_expect_clean(&fixture);
+    fixture_free(&fixture);
+}
+
 int main(int argc, char **argv)
 {
     const struct CMUnitTest tests[] = {
@@ -143,6 +176,7 @@ int main(int argc, char **argv)
         STAGED(a_move_is_not_installed_under_a_reader),
         STAGED(an_open_and_a_trim_read_their_leaves_together),
         STAGED(only_trims_are_discarded_and_all_at_once),
+        cmocka_unit_test(a_large_tree_is_settled_in_the_order_of_its_flakes),
     };
     stage_select(argc, argv);
     return cmocka_run_group_tests(tests, NULL, NULL);

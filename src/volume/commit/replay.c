@@ -8,6 +8,7 @@
 #include "volume/commit/recover.h"
 #include "volume/core/keys.h"
 #include "volume/space/span.h"
+#include "volume/space/spares.h"
 
 struct replay {
     struct sb_volume *volume;
@@ -30,6 +31,9 @@ static int reach_leaf(const struct replay *replay, uint64_t leaf, struct sb_page
         rc = sb_tree_get(volume, replay->work, level, index, page);
         if (rc == -EBADMSG || (rc == -EIO && replay->force)) {
             sb_tree_give_up(volume, parent, index);
+            /* The table lists flakes that are now lost. The leaves are searched instead. */
+            sb_spares_forget(volume->spares);
+            sb_spares_set_known(volume->spares, false);
             rc = sb_tree_get(volume, replay->work, level, index, page);
         }
         sb_tree_put(volume, parent);

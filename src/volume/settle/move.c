@@ -23,20 +23,21 @@ struct run {
     struct sb_page *leaf;
     uint64_t first;
     unsigned count;
-    unsigned index;    /* in the spare, and so in the buffer */
+    unsigned index;    /* in the buffer */
     uint64_t from, to; /* on the store */
 };
 
 struct batch {
     struct sb_volume *volume;
     struct sb_workspace *work;
-    unsigned spare;
+    const struct sb_bits *spares;
+    bool one_spare; /* which the buffer then mirrors */
     uint8_t *buffer;
     struct sb_moved *moved;
     bool destroyed; /* its region is: the flakes are dropped */
     unsigned count, flakes;
     struct run runs[SB_NUGGET_FLAKES];
-    int errors[SB_NUGGET_FLAKES]; /* by index in the spare */
+    int errors[SB_NUGGET_FLAKES]; /* by index in the buffer */
 };
 
 static uint8_t *buffer_at(const struct batch *batch, unsigned index)
@@ -44,7 +45,8 @@ static uint8_t *buffer_at(const struct batch *batch, unsigned index)
     return batch->buffer + (size_t)index * SB_FLAKE_BYTES;
 }
 
-/* Adds a claimed flake, if it is still in the spare and can leave it. Each run pins its leaf. */
+/* Adds a claimed flake, if it is still in one of the spares and can leave it. Each run pins its
+ * leaf. */
 static void add_flake(struct batch *batch, uint64_t flake)
 {
     struct sb_volume *volume = batch->volume;
@@ -57,15 +59,15 @@ static void add_flake(struct batch *batch, uint64_t flake)
     }
     sb_span_view(volume, span, leaf, flake, 1);
     const struct sb_span_flake it = span->flakes[0];
-    bool here = it.entry.state == SB_PARKED && sb_place_spare(it.entry.place) == batch->spare;
+    bool here =
+        it.entry.state == SB_PARKED && sb_bit(batch->spares, sb_place_spare(it.entry.place));
     bool movable = here && (batch->destroyed || sb_span_home_is_free(span, 0));
     batch->moved->blocked |= here && !movable;
+    unsigned index = batch->one_spare ? sb_place_index(it.entry.place) : batch->flakes;
     batch->flakes += movable;
-
-    unsigned index = sb_place_index(it.entry.place);
     struct run *last = batch->count ? &batch->runs[batch->count - 1] : NULL;
     if (movable && !(last && last->leaf == leaf && last->first + last->count == flake &&
-                     last->index + last->count == index)) {
+                     last->from + (uint64_t)last->count * SB_FLAKE_BYTES == it.offset)) {
         sb_span_send_home(volume, span, 0);
         batch->runs[batch->count++] =
             (struct run){leaf, flake, 1, index, it.offset, span->flakes[0].offset};
@@ -87,7 +89,7 @@ static int read_runs(const struct batch *batch)
         lowest = run->index < lowest->index ? run : lowest;
         end = SB_MAX(end, run->index + run->count);
     }
-    if (batch->flakes * DENSE < end - lowest->index)
+    if (!batch->one_spare || batch->flakes * DENSE < end - lowest->index)
         return sb_load(batch->volume, ios, batch->count);
     size_t length = (size_t)(end - lowest->index) * SB_FLAKE_BYTES;
     return sb_load(batch->volume,
@@ -192,6 +194,7 @@ static size_t plan_batch(const struct sb_volume *volume, const uint64_t *flakes,
     unsigned region = sb_region_of(&volume->record, flakes[0]);
     size_t most = sb_tree_load(volume).batch;
     size_t taken = *leaf_count = 0;
+    count = SB_MIN(count, SB_NUGGET_FLAKES);
     for (; taken < count && sb_region_of(&volume->record, flakes[taken]) == region; taken++) {
         uint64_t leaf = flakes[taken] / volume->layout.leaf_flakes;
         if (taken > 0 && leaf == leaves[*leaf_count - 1])
@@ -203,12 +206,14 @@ static size_t plan_batch(const struct sb_volume *volume, const uint64_t *flakes,
     return taken;
 }
 
-int sb_move_home(struct sb_volume *volume, unsigned spare, uint8_t *buffer, struct sb_moved *moved)
+int sb_move_home(struct sb_volume *volume, const struct sb_bits *spares,
+                 struct sb_move_memory *memory, struct sb_moved *moved)
 {
-    struct batch batch = {volume, sb_own_workspace(volume, SB_SETTLER), spare, buffer,
-                          .moved = moved};
-    uint64_t flakes[SB_NUGGET_FLAKES];
-    size_t count = sb_spares_list(volume->spares, spare, flakes);
+    struct batch batch = {volume,         sb_own_workspace(volume, SB_SETTLER),
+                          spares,         sb_bits_count(spares) == 1,
+                          memory->buffer, .moved = moved};
+    uint64_t *flakes = memory->flakes;
+    size_t count = sb_spares_list(volume->spares, spares, flakes);
     for (size_t done = 0; done < count;) {
         uint64_t leaves[SB_MAX_BATCH];
         size_t leaf_count;
@@ -219,6 +224,8 @@ int sb_move_home(struct sb_volume *volume, unsigned spare, uint8_t *buffer, stru
             return rc;
         move_batch(&batch, flakes + done, taken);
         done += taken;
+        if (!batch.one_spare && sb_commit_is_heavy(volume))
+            sb_wake(volume, SB_COMMITTER);
     }
     return 0;
 }

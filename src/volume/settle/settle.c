@@ -12,10 +12,11 @@
 enum {
     SLOW_FLAKE_NS = 50000, /* a move that takes longer than this is waiting for the store */
     MAX_PRESSURE = 8,
+    LARGE_TREE_PARENTS = 1024, /* 32 GiB */
 };
 
 struct sb_settler {
-    uint8_t *buffer;        /* for a spare */
+    struct sb_move_memory *memory;
     uint64_t flake_ns;      /* what moving one has taken lately */
     uint64_t next_write_ns; /* when a writer may next start, while they are being slowed */
     uint64_t unread_leaf;   /* where the search for parked flakes goes on */
@@ -27,14 +28,14 @@ int sb_settle_new(struct sb_volume *volume)
     volume->settler = calloc(1, sizeof(*volume->settler));
     volume->spares = sb_spares_new(volume->layout.spares);
     if (volume->settler)
-        volume->settler->buffer = aligned_alloc(SB_BLOCK_BYTES, SB_NUGGET_BYTES);
-    return volume->settler && volume->settler->buffer && volume->spares ? 0 : -ENOMEM;
+        volume->settler->memory = aligned_alloc(SB_BLOCK_BYTES, sizeof(struct sb_move_memory));
+    return volume->settler && volume->settler->memory && volume->spares ? 0 : -ENOMEM;
 }
 
 void sb_settle_free(struct sb_volume *volume)
 {
     if (volume->settler)
-        free(volume->settler->buffer);
+        free(volume->settler->memory);
     free(volume->settler);
     free(volume->spares);
 }
@@ -148,13 +149,13 @@ int sb_settle_find_parked_anew(struct sb_volume *volume)
     return sb_settle_find_parked(volume);
 }
 
-static int empty_spare(struct round *round, unsigned spare)
+static int empty_spares(struct round *round, const struct sb_bits *spares)
 {
     struct sb_volume *volume = round->volume;
     struct sb_settler *settler = volume->settler;
     uint64_t start = sb_now_ns();
     round->moved.flakes = 0;
-    int rc = sb_move_home(volume, spare, settler->buffer, &round->moved);
+    int rc = sb_move_home(volume, spares, settler->memory, &round->moved);
     round->progress |= round->moved.flakes > 0;
 
     /* Fewer flakes would not show what the store does with many at once. */
@@ -167,23 +168,39 @@ static int empty_spare(struct round *round, unsigned spare)
     return rc;
 }
 
-static int settle_spare(struct round *round, unsigned spare)
+static int settle_spares(struct round *round, const struct sb_bits *spares)
 {
     struct sb_volume *volume = round->volume;
-    int rc = sb_commit_make_room(volume);
-    if (rc)
-        return rc;
-    sb_adopt(volume, round->work, spare);
+    int rc = 0;
+    for (unsigned spare = 0; spare < volume->spares->count && rc == 0; spare++)
+        if (sb_bit(spares, spare) && (rc = sb_commit_make_room(volume)) == 0)
+            sb_adopt(volume, round->work, spare);
 
     round->moved.blocked = false;
-    rc = empty_spare(round, spare);
+    rc = rc ? rc : empty_spares(round, spares);
     if (rc == 0 && round->moved.blocked) {
         rc = sb_commit_changes(volume);
         if (rc == 0)
-            rc = empty_spare(round, spare);
+            rc = empty_spares(round, spares);
     }
-    round->progress |= !sb_bits_any(&volume->spares->spare[spare].taken);
+    for (unsigned spare = 0; spare < volume->spares->count; spare++)
+        round->progress |=
+            sb_bit(spares, spare) && !sb_bits_any(&volume->spares->spare[spare].taken);
     return rc;
+}
+
+/*
+ * One spare at a time is read in one piece, and is soon free. But in a large tree each of its
+ * flakes changes a page above the leaves too, and those are written twice. Many spares together are
+ * moved in the order of their flakes, which then share those pages.
+ */
+static unsigned spares_at_once(const struct sb_volume *volume)
+{
+    uint64_t parents = sb_level_pages(&volume->layout, volume->record.nuggets, 1);
+    unsigned occupied = sb_spares_census(volume->spares).occupied;
+    if (volume->spares->early || parents < LARGE_TREE_PARENTS)
+        return 1;
+    return SB_MAX(occupied - volume->spares->count / 2, 1);
 }
 
 /* Settles the spares that were least recently written, each once at most. */
@@ -194,11 +211,17 @@ static int settle_oldest(struct round *round)
     int rc = 0;
     while (rc == 0 && !(round->optional && volume->stopping) &&
            sb_spares_want_settling(volume->spares, true)) {
-        int victim = sb_spares_choose_victim(volume->spares, &tried);
-        if (victim == SB_NO_SPARE)
+        struct sb_bits victims = {0};
+        for (unsigned wanted = spares_at_once(volume); wanted > 0; wanted--) {
+            int victim = sb_spares_choose_victim(volume->spares, &tried);
+            if (victim == SB_NO_SPARE)
+                break;
+            sb_bit_put(&tried, (unsigned)victim, true);
+            sb_bit_put(&victims, (unsigned)victim, true);
+        }
+        if (!sb_bits_any(&victims))
             break;
-        sb_bit_put(&tried, (unsigned)victim, true);
-        rc = settle_spare(round, (unsigned)victim);
+        rc = settle_spares(round, &victims);
         sb_token_announce(volume, SB_SETTLER);
     }
     return rc;

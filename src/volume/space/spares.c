@@ -286,23 +286,29 @@ int sb_spares_choose_victim(struct sb_spares *spares, const struct sb_bits *skip
     return victim;
 }
 
-size_t sb_spares_list(const struct sb_spares *spares, unsigned spare,
-                      uint64_t flakes[static SB_NUGGET_FLAKES])
+/* A Shell sort: qsort() may allocate, which nothing on the way to the store does. */
+static void sort(uint64_t *flakes, size_t count)
+{
+    static const size_t gaps[] = {3937, 1750, 701, 301, 132, 57, 23, 10, 4, 1};
+    for (const size_t *gap = gaps; gap < gaps + SB_COUNT_OF(gaps); gap++) {
+        for (size_t i = *gap; i < count; i++) {
+            uint64_t flake = flakes[i];
+            size_t at = i;
+            for (; at >= *gap && flakes[at - *gap] > flake; at -= *gap)
+                flakes[at] = flakes[at - *gap];
+            flakes[at] = flake;
+        }
+    }
+}
+
+size_t sb_spares_list(const struct sb_spares *spares, const struct sb_bits *which, uint64_t *flakes)
 {
     size_t count = 0;
-    for (unsigned i = 0; i < SB_NUGGET_FLAKES; i++) {
-        uint64_t flake = spares->holders[spare][i];
-        if (!sb_bit(&spares->spare[spare].taken, i))
-            continue;
-        size_t at = 0;
-        for (size_t step = SB_NUGGET_FLAKES / 2; step > 0; step /= 2)
-            at += at + step <= count && flakes[at + step - 1] < flake ? step : 0;
-        /* A write in progress has a second place for its flake. */
-        if (at < count && flakes[at] == flake)
-            continue;
-        memmove(flakes + at + 1, flakes + at, (count++ - at) * sizeof(*flakes));
-        flakes[at] = flake;
-    }
+    for (unsigned spare = 0; spare < spares->count; spare++)
+        for (unsigned i = 0; sb_bit(which, spare) && i < SB_NUGGET_FLAKES; i++)
+            if (sb_bit(&spares->spare[spare].parked, i))
+                flakes[count++] = spares->holders[spare][i];
+    sort(flakes, count);
     return count;
 }
 

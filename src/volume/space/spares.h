@@ -125,9 +125,9 @@ bool sb_spares_want_settling(const struct sb_spares *spares, bool under_way);
 /* Withdraws from use the occupied spare that was least recently written, except those in `skip`. */
 int sb_spares_choose_victim(struct sb_spares *spares, const struct sb_bits *skip);
 
-/* The flakes in a spare, in rising order and each once. */
-size_t sb_spares_list(const struct sb_spares *spares, unsigned spare,
-                      uint64_t flakes[static SB_NUGGET_FLAKES]);
+/* The flakes that are parked in some spares, in rising order. */
+size_t sb_spares_list(const struct sb_spares *spares, const struct sb_bits *which,
+                      uint64_t *flakes);
 
 /* How many flakes a spare holds, if all are of one nugget and at their own index; otherwise 0. */
 unsigned sb_spares_in_order(const struct sb_spares *spares, unsigned spare, uint64_t *nugget);
