@@ -193,11 +193,13 @@ static void free_old_counter(const struct sb_volume *volume, const struct sb_rec
 static enum sb_status unpublish(struct sb_store *store, struct sb_error *error)
 {
     uint64_t end = sb_find_end(store);
-    for (unsigned copy = SB_HEADER_COPIES; copy-- > 0;) {
+    const uint64_t offsets[] = {SB_INTERIM_OFFSET, sb_header_offset(end, 1),
+                                sb_header_offset(end, 0)};
+    for (size_t i = end ? 0 : 1; i < SB_COUNT_OF(offsets); i++) {
         struct sb_header_block block;
-        uint64_t offset = sb_header_offset(end, copy);
+        uint64_t offset = offsets[i];
         if (offset + sizeof(block) > store->size ||
-            (sb_header_fetch(&block, store, copy) == 0 && !sb_header_recognise(&block)))
+            (sb_header_fetch_at(&block, store, offset) == 0 && !sb_header_recognise(&block)))
             continue;
         memset(block.bytes, 0, SB_HEADER_MAGIC_BYTES);
         int rc = sb_store_write(store, &block, sizeof(block), offset);
@@ -225,9 +227,13 @@ static enum sb_status clear_front(struct sb_volume *volume, struct sb_error *err
     for (unsigned i = SB_RECORD_PLACES * SB_RECORD_COPIES; i-- > 0 && rc == 0;)
         rc = sb_store_write(store, zeros, SB_BLOCK_BYTES,
                             sb_record_offset(old_end, i % SB_RECORD_PLACES, i / SB_RECORD_PLACES));
-    for (uint64_t offset = end - SB_TAIL_COPIES_BYTES; end && offset < end && rc == 0;
-         offset += step)
-        rc = sb_store_write(store, zeros, (size_t)SB_MIN(step, end - offset), offset);
+    /* The old key slots must not outlive their volume, wherever its tail was. */
+    if (rc == 0 && old_end && old_end != end)
+        rc = sb_tail_abandon(store, old_end);
+    if (rc == 0 && end)
+        rc = sb_tail_clear(store, end);
+    if (rc == 0)
+        rc = sb_wipe_other_headers(store, &(struct sb_header_block){0});
     for (uint64_t offset = 0; offset < SB_FRONT_BYTES && rc == 0; offset += step)
         rc = sb_store_write(store, zeros, step, offset);
     if (rc == 0)

@@ -32,6 +32,7 @@ int sb_wipe_interim_records(struct sb_store *store);
 
 /*
  * Once both copies of `current` are in place, durably wipes the others: the interim one, and one at
- * the store's end, as when an older image was written over the start of a device.
+ * the store's end, as when an older image was written over the start of a device. If `current` is
+ * no header at all, that one goes whichever volume it is of.
  */
 int sb_wipe_other_headers(struct sb_store *store, const struct sb_header_block *current);
