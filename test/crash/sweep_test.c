@@ -8,11 +8,11 @@
 #include "volume/space/span.h"
 
 #define STRETCH (4 * SB_MIB)
-#define DISK_BYTES (40 * SB_MIB) /* two groups */
+#define USED_BYTES (40 * SB_MIB) /* two groups */
 
 enum {
     STRIDE = 100, /* flakes between those that are written: one or two in each leaf */
-    FLAKES = DISK_BYTES / SB_FLAKE_BYTES / STRIDE,
+    FLAKES = USED_BYTES / SB_FLAKE_BYTES / STRIDE,
     MIRRORS = 2,
 };
 
@@ -102,7 +102,8 @@ static void locate_all(struct sweep *sweep)
 static void prepare(struct sweep *sweep, bool mirrored, bool crashed)
 {
     struct fixture *fixture = &sweep->fixture;
-    fixture_init(fixture, DISK_BYTES);
+    /* One has a page that stands above both groups, and the other has the fewest spares. */
+    fixture_init(fixture, mirrored ? USED_BYTES : 2 * SB_GIB);
     fixture->format.format = 2;
     if (mirrored) {
         fixture->format.strategy = SB_MIRRORED;
@@ -213,6 +214,8 @@ static void sweep_store(bool mirrored, bool crashed)
     uint64_t last = sim_store(sweep.fixture.sim)->size - STRETCH;
     for (uint64_t at = 0; at < last + step; at += step) {
         start = SB_MIN(at, last);
+        if (!flag_of(sim_next_block(sweep.fixture.sim, start)))
+            continue;
         strike(&sweep, false);
         strike(&sweep, true);
     }
