@@ -33,7 +33,7 @@ enum sb_status sb_volume_restore_header(struct sb_store *store, struct sb_keyrin
 {
     struct sb_survey survey;
     if (sb_survey_records(&survey, store, backup->master, error) != SB_OK) {
-        if (error->status != SB_INTEGRITY)
+        if (sb_blame_rekey(store, &backup->header, error) || error->status != SB_INTEGRITY)
             return error->status;
         if (sb_survey_records(&survey, store, NULL, error) != SB_OK)
             return sb_fail(error, SB_IO, "%s is not a StrongBox volume: it has no commit record",

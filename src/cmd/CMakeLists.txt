@@ -17,7 +17,7 @@ add_executable(sb-daemon daemon/main.c)
 target_link_libraries(sb-daemon PRIVATE sb_cmd_daemon)
 
 add_library(sb_cmd_ctl STATIC ctl/cipher.c ctl/close.c ctl/counter.c ctl/counters.c ctl/dump.c ctl/erase.c
-                              ctl/grow.c ctl/header.c ctl/key.c ctl/panic.c ctl/report.c
+                              ctl/grow.c ctl/header.c ctl/key.c ctl/panic.c ctl/rekey.c ctl/report.c
                               ctl/status.c ctl/target.c ctl/upgrade.c ctl/verify.c)
 target_link_libraries(sb_cmd_ctl PUBLIC sb_cmd sb_kernel)
 add_executable(sb-ctl ctl/main.c)

@@ -69,6 +69,10 @@ struct sb_counter_ops {
     /* Frees the file, slot or index. Only close may follow. */
     enum sb_status (*release)(struct sb_counter *counter, struct sb_error *error);
     void (*close)(struct sb_counter *counter);
+    /* Only where the secret guards the counter: see sb_counter_add_secret(). */
+    enum sb_status (*add_secret)(struct sb_counter *counter, const uint8_t *secret,
+                                 const struct sb_counter_value *value, struct sb_error *error);
+    void (*keep_secret)(struct sb_counter *counter, bool added);
 };
 
 struct sb_counter {
@@ -155,6 +159,25 @@ enum sb_status sb_counter_bump(struct sb_counter *counter, const struct sb_count
 /* One attempt of the same. A bump that is in doubt may be repeated at any later time. */
 enum sb_status sb_counter_bump_once(struct sb_counter *counter, const struct sb_counter_value *from,
                                     const struct sb_counter_value *to, struct sb_error *error);
+
+/* Makes the counter's present value readable with a second secret too. No bump may follow yet. */
+static inline enum sb_status
+sb_counter_add_secret(struct sb_counter *counter, const uint8_t secret[static SB_COUNTER_KEY_BYTES],
+                      const struct sb_counter_value *value, struct sb_error *error)
+{
+    return counter->ops->add_secret ? counter->ops->add_secret(counter, secret, value, error)
+                                    : SB_OK;
+}
+
+/*
+ * Goes on under the added secret, or else the present one, and frees what answers to any other,
+ * even if an earlier process left it: that would go on vouching for a state that is past.
+ */
+static inline void sb_counter_keep_secret(struct sb_counter *counter, bool added)
+{
+    if (counter->ops->keep_secret)
+        counter->ops->keep_secret(counter, added);
+}
 
 static inline void sb_counter_close(struct sb_counter *counter)
 {

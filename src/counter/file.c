@@ -355,7 +355,8 @@ static bool was_swept(const struct file_counter *file, enum sb_status status)
 static enum sb_status file_open(struct sb_counter **counter, const char *place,
                                 const struct sb_counter_request *request, struct sb_error *error)
 {
-    static const struct sb_counter_ops ops = {file_read, file_write, file_release, file_close};
+    static const struct sb_counter_ops ops = {
+        .read = file_read, .write = file_write, .release = file_release, .close = file_close};
 
     struct file_counter *file = malloc(sizeof(*file));
     if (!file)

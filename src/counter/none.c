@@ -39,7 +39,8 @@ static enum sb_status none_check(const char *place, struct sb_error *error)
 static enum sb_status none_open(struct sb_counter **counter, const char *place,
                                 const struct sb_counter_request *request, struct sb_error *error)
 {
-    static const struct sb_counter_ops ops = {none_read, none_write, none_release, none_close};
+    static const struct sb_counter_ops ops = {
+        .read = none_read, .write = none_write, .release = none_release, .close = none_close};
     (void)place, (void)request;
 
     *counter = malloc(sizeof(**counter));

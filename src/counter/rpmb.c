@@ -421,7 +421,8 @@ static enum sb_status set_up(struct rpmb_counter *rpmb, const char *text,
 static enum sb_status rpmb_open(struct sb_counter **counter, const char *place,
                                 const struct sb_counter_request *request, struct sb_error *error)
 {
-    static const struct sb_counter_ops ops = {rpmb_read, rpmb_write, rpmb_release, rpmb_close};
+    static const struct sb_counter_ops ops = {
+        .read = rpmb_read, .write = rpmb_write, .release = rpmb_release, .close = rpmb_close};
 
     struct rpmb_counter *rpmb = malloc(sizeof(*rpmb));
     if (!rpmb)

@@ -7,6 +7,9 @@
  * two ends of a bump in doubt, and either is a true answer.
  *
  * A counter in the older form is one lone index, and stays so.
+ *
+ * An index's secret cannot change, so a rekey makes a second pair, and then removes the first. A
+ * cut in between leaves both, and the volume's is the one that accepts its secret.
  */
 #include <errno.h>
 #include <fcntl.h>
@@ -37,6 +40,10 @@ struct tpm_counter {
     unsigned count;      /* of its indices; 0 if the volume has none */
     TPMS_NV_PUBLIC area; /* what they have in common */
     TPM2_HANDLE handles[SB_TPM_TWINS];
+    unsigned secret; /* which of the link's two they accept */
+
+    bool has_others;          /* indices of this volume's that are not among those */
+    TPMS_NV_PUBLIC successor; /* the area of those for the other secret */
 };
 
 /* What an index was found to hold, the best first. */
@@ -131,7 +138,7 @@ static enum sb_status perform(struct tpm_counter *tpm, const char *action,
 
 static struct sb_tpm_call call_on(const struct tpm_counter *tpm, unsigned twin)
 {
-    struct sb_tpm_call call = {.index = tpm->area};
+    struct sb_tpm_call call = {.index = tpm->area, .secret = tpm->secret};
     call.index.nvIndex = tpm->handles[twin];
     return call;
 }
@@ -139,7 +146,7 @@ static struct sb_tpm_call call_on(const struct tpm_counter *tpm, unsigned twin)
 static enum sb_status inspect(struct tpm_counter *tpm, const char *action, TPM2_HANDLE handle,
                               struct sb_tpm_call *call, enum tenant *tenant, struct sb_error *error)
 {
-    *call = (struct sb_tpm_call){.index.nvIndex = handle};
+    *call = (struct sb_tpm_call){.index.nvIndex = handle, .secret = tpm->secret};
     TSS2_RC rc = sb_tpm_perform(tpm->link, sb_tpm_describe, call);
     const uint8_t *owner = sb_tpm_owner(&call->index);
     *tenant = owner && memcmp(owner, tpm->uuid, SB_UUID_BYTES) == 0 ? THIS_VOLUME : ANOTHER;
@@ -281,6 +288,19 @@ static enum sb_status tpm_release(struct sb_counter *counter, struct sb_error *e
     return SB_OK;
 }
 
+/* Removes those of the volume's indices that are in use, or else those that are not. */
+static enum sb_status remove_where(struct tpm_counter *tpm, bool in_use, struct sb_error *error)
+{
+    for (unsigned i = 0; i < SB_TPM_CANDIDATES; i++) {
+        struct sb_tpm_call call;
+        enum tenant tenant;
+        SB_TRY(inspect(tpm, "remove", sb_tpm_candidate(tpm->uuid, i), &call, &tenant, error));
+        if (tenant == THIS_VOLUME && is_alike(&call.index, &tpm->area) == in_use)
+            SB_TRY(perform(tpm, "remove", sb_tpm_undefine, &call, error));
+    }
+    return SB_OK;
+}
+
 static void tpm_close(struct sb_counter *counter)
 {
     sb_tpm_link_free(tpm_of(counter)->link);
@@ -310,20 +330,40 @@ static void adopt(struct tpm_counter *tpm, const TPMS_NV_PUBLIC *area)
     tpm->count = sb_tpm_handles(area, tpm->handles);
 }
 
+/* Goes over to the indices of another label if only they are proved to accept the secret. */
+static enum sb_status weigh_other(struct tpm_counter *tpm, const TPMS_NV_PUBLIC *other,
+                                  struct sb_error *error)
+{
+    const TPMS_NV_PUBLIC first = tpm->area;
+    struct reading reading;
+    tpm->has_others = true;
+    SB_TRY(read_indices(tpm, &reading, error));
+    if (reading.states[reading.best] == WHOLE)
+        return SB_OK;
+    adopt(tpm, other);
+    SB_TRY(read_indices(tpm, &reading, error));
+    if (reading.states[reading.best] != WHOLE)
+        adopt(tpm, &first);
+    return SB_OK;
+}
+
 /* Passes over free handles: one that was taken when ours were made may be free by now. */
 static enum sb_status find(struct tpm_counter *tpm, struct sb_error *error)
 {
-    for (unsigned i = 0; i < SB_TPM_CANDIDATES && tpm->count == 0; i++) {
+    for (unsigned i = 0; i < SB_TPM_CANDIDATES; i++) {
         struct sb_tpm_call call;
         enum tenant tenant;
         SB_TRY(inspect(tpm, "open", sb_tpm_candidate(tpm->uuid, i), &call, &tenant, error));
-        if (tenant == THIS_VOLUME)
+        if (tenant == THIS_VOLUME && tpm->count == 0)
             adopt(tpm, &call.index);
+        else if (tenant == THIS_VOLUME && tpm->read == sb_tpm_read &&
+                 !is_alike(&call.index, &tpm->area))
+            SB_TRY(weigh_other(tpm, &call.index, error));
     }
     return SB_OK;
 }
 
-static enum sb_status create(struct tpm_counter *tpm, struct sb_error *error)
+static enum sb_status choose_handles(struct tpm_counter *tpm, struct sb_error *error)
 {
     uint8_t chosen[SB_TPM_TWINS];
     unsigned count = 0;
@@ -340,15 +380,59 @@ static enum sb_status create(struct tpm_counter *tpm, struct sb_error *error)
 
     TPMS_NV_PUBLIC area = sb_tpm_new_pair(tpm->uuid, chosen);
     adopt(tpm, &area);
-    SB_TRY(lock(tpm, error));
+    return SB_OK;
+}
+
+static enum sb_status define_pair(struct tpm_counter *tpm, struct sb_error *error)
+{
     struct sb_tpm_call call = call_on(tpm, 0);
     SB_TRY(perform(tpm, "create", sb_tpm_define, &call, error));
     call = call_on(tpm, 1);
     call.twin = tpm->handles[0];
-    enum sb_status status = perform(tpm, "create", sb_tpm_define, &call, error);
+    return perform(tpm, "create", sb_tpm_define, &call, error);
+}
+
+static enum sb_status create(struct tpm_counter *tpm, struct sb_error *error)
+{
+    SB_TRY(choose_handles(tpm, error));
+    SB_TRY(lock(tpm, error));
+    enum sb_status status = define_pair(tpm, error);
     if (status != SB_OK)
-        tpm_release(&tpm->counter, &(struct sb_error){0});
+        remove_where(tpm, true, &(struct sb_error){0});
     return status;
+}
+
+static enum sb_status tpm_add_secret(struct sb_counter *counter, const uint8_t *secret,
+                                     const struct sb_counter_value *value, struct sb_error *error)
+{
+    struct tpm_counter *tpm = tpm_of(counter);
+    struct tpm_counter next = *tpm;
+    next.secret = !tpm->secret;
+    sb_tpm_link_set_secret(tpm->link, next.secret, secret);
+    SB_TRY(choose_handles(&next, error));
+    tpm->successor = next.area;
+    tpm->has_others = true;
+    SB_TRY(define_pair(&next, error));
+    return write_indices(&next, value, error);
+}
+
+static void tpm_keep_secret(struct sb_counter *counter, bool added)
+{
+    struct tpm_counter *tpm = tpm_of(counter);
+    struct sb_error why;
+    if (added) {
+        adopt(tpm, &tpm->successor);
+        tpm->secret = !tpm->secret;
+        if (lock(tpm, &why) != SB_OK)
+            sb_log(SB_LOG_WARNING, "%s", why.message);
+    }
+    if (!tpm->has_others)
+        return;
+    tpm->has_others = remove_where(tpm, false, &why) != SB_OK;
+    if (tpm->has_others)
+        sb_log(SB_LOG_WARNING,
+               "%s; until an open has removed its spare indices, they vouch for an old copy",
+               why.message);
 }
 
 /* Whether no index is of use, or another program is where the lost twin would have to be. */
@@ -438,7 +522,8 @@ static enum sb_status set_up(struct tpm_counter *tpm, const char *place,
 static enum sb_status tpm_open(struct sb_counter **counter, const char *place,
                                const struct sb_counter_request *request, struct sb_error *error)
 {
-    static const struct sb_counter_ops ops = {tpm_read, tpm_write, tpm_release, tpm_close};
+    static const struct sb_counter_ops ops = {tpm_read,  tpm_write,      tpm_release,
+                                              tpm_close, tpm_add_secret, tpm_keep_secret};
 
     struct tpm_counter *tpm = malloc(sizeof(*tpm));
     if (!tpm)

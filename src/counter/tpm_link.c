@@ -19,7 +19,7 @@ enum {
 
 struct sb_tpm_link {
     char name[SB_COUNTER_ADDRESS_MAX];
-    uint8_t *secret; /* in guarded memory */
+    uint8_t (*secrets)[SB_COUNTER_KEY_BYTES]; /* two, in guarded memory */
     int name_lock, device_lock;
     pthread_t thread;
     bool joinable;
@@ -93,7 +93,8 @@ static TSS2_RC connect_tcti(struct sb_tpm_link *link)
 
 static TSS2_RC pay_visit(struct sb_tpm_link *link)
 {
-    struct sb_tpm_visit visit = {NULL, ESYS_TR_NONE, ESYS_TR_NONE, link->secret, &link->call};
+    struct sb_tpm_visit visit = {NULL, ESYS_TR_NONE, ESYS_TR_NONE, link->secrets[link->call.secret],
+                                 &link->call};
     TSS_TRY(connect_tcti(link));
     TSS_TRY(Esys_Initialize(&visit.esys, link->tcti, NULL));
 
@@ -120,7 +121,7 @@ static void destroy(struct sb_tpm_link *link)
     unlock(link);
     pthread_cond_destroy(&link->ended);
     pthread_mutex_destroy(&link->mutex);
-    sodium_free(link->secret);
+    sodium_free(link->secrets);
     free(link);
 }
 
@@ -204,19 +205,24 @@ struct sb_tpm_link *sb_tpm_link_new(const char *tcti, const uint8_t *secret)
     /* The only way to keep tpm2-tss from printing. An owner's own setting stands. */
     setenv("TSS2_LOG", "all+none", 0);
 
-    uint8_t *guarded = sodium_malloc(SB_COUNTER_KEY_BYTES);
+    void *guarded = sodium_allocarray(2, SB_COUNTER_KEY_BYTES);
     struct sb_tpm_link *link = guarded ? malloc(sizeof(*link)) : NULL;
     if (!link) {
         sodium_free(guarded);
         return NULL;
     }
-    *link = (struct sb_tpm_link){.secret = guarded, .name_lock = -1, .device_lock = -1};
+    *link = (struct sb_tpm_link){.secrets = guarded, .name_lock = -1, .device_lock = -1};
     if (secret)
-        memcpy(guarded, secret, SB_COUNTER_KEY_BYTES);
+        sb_tpm_link_set_secret(link, 0, secret);
     snprintf(link->name, sizeof(link->name), "%s", tcti);
     pthread_mutex_init(&link->mutex, NULL);
     sb_cond_init(&link->ended);
     return link;
+}
+
+void sb_tpm_link_set_secret(struct sb_tpm_link *link, unsigned number, const uint8_t *secret)
+{
+    memcpy(link->secrets[number], secret, SB_COUNTER_KEY_BYTES);
 }
 
 void sb_tpm_link_free(struct sb_tpm_link *link)

@@ -16,6 +16,7 @@
 struct sb_tpm_call {
     TPMS_NV_PUBLIC index;
     TPM2_HANDLE twin;
+    unsigned secret; /* which of the link's two */
     TPM2B_MAX_NV_BUFFER data;
     TPML_HANDLE handles;
 };
@@ -38,6 +39,9 @@ struct sb_tpm_link;
 
 /* Contacts nothing yet. `secret` may be NULL. Returns NULL if memory is short. */
 struct sb_tpm_link *sb_tpm_link_new(const char *tcti, const uint8_t *secret);
+
+/* A link has two secrets, and starts with number 0. */
+void sb_tpm_link_set_secret(struct sb_tpm_link *link, unsigned number, const uint8_t *secret);
 
 /*
  * Runs an operation, again and again while the TPM asks for patience. After SB_TPM_SILENT it may

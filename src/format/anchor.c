@@ -9,12 +9,13 @@ enum {
     AT_UUID = SB_COUNTER_MAGIC_BYTES,
     AT_VERSION = 24,
     AT_RETIRED = 32,
+    AT_GENERATION = 36,
     AT_HASH = 64,
     AT_MAC = 96,
 };
 
-void sb_anchor_encode(struct sb_counter_value *value, const uint8_t *uuid, uint64_t version,
-                      const uint8_t *hash, const uint8_t *master)
+void sb_anchor_encode(struct sb_counter_value *value, const uint8_t *uuid, uint32_t generation,
+                      uint64_t version, const uint8_t *hash, const uint8_t *master)
 {
     uint8_t *p = value->bytes;
     memset(value, 0, sizeof(*value));
@@ -22,6 +23,7 @@ void sb_anchor_encode(struct sb_counter_value *value, const uint8_t *uuid, uint6
         p[i] = (uint8_t)SB_COUNTER_MAGIC[i];
     memcpy(p + AT_UUID, uuid, SB_UUID_BYTES);
     sb_put_le64(p + AT_VERSION, version);
+    sb_put_le32(p + AT_GENERATION, generation);
     if (hash)
         memcpy(p + AT_HASH, hash, SB_HASH_BYTES);
     else
@@ -32,13 +34,14 @@ void sb_anchor_encode(struct sb_counter_value *value, const uint8_t *uuid, uint6
 void sb_anchor_name(struct sb_counter_value *value, const struct sb_record *record,
                     const uint8_t master[static SB_KEY_BYTES])
 {
-    sb_anchor_encode(value, record->uuid, sb_tip_version(record), sb_tip_hash(record), master);
+    sb_anchor_encode(value, record->uuid, record->rekey.generation, sb_tip_version(record),
+                     sb_tip_hash(record), master);
 }
 
 void sb_anchor_retire(struct sb_counter_value *value, const uint8_t uuid[static SB_UUID_BYTES],
                       uint64_t version, const uint8_t master[static SB_KEY_BYTES])
 {
-    sb_anchor_encode(value, uuid, version, NULL, master);
+    sb_anchor_encode(value, uuid, 0, version, NULL, master);
 }
 
 static bool has_magic(const struct sb_counter_value *value)
@@ -91,15 +94,29 @@ bool sb_anchor_claims(const struct sb_counter_value *value, const struct sb_reco
     return points_into(value, record) || memcmp(value, &record->base, sizeof(*value)) == 0;
 }
 
+/* Nothing authenticates such a value, so this only chooses among refusals. */
+static enum sb_standing judge_other_generation(const struct sb_counter_value *value,
+                                               const struct sb_record *record)
+{
+    uint32_t generation = sb_get_le32(value->bytes + AT_GENERATION);
+    uint64_t version = sb_anchor_version(value, record->uuid);
+    bool ahead = generation > record->rekey.generation && version > sb_tip_version(record) &&
+                 version < INT64_MAX / 2;
+    return ahead ? SB_STANDING_AHEAD : SB_STANDING_UNREACHABLE;
+}
+
 enum sb_standing sb_anchor_judge(const struct sb_counter_value *value,
                                  const struct sb_record *record,
                                  const uint8_t master[static SB_KEY_BYTES])
 {
     if (has_magic(value) && !claims_uuid(value, record->uuid))
         return SB_STANDING_FOREIGN;
+    /* The base of a rekey's first records has the old key's MAC, and the record vouches for it. */
+    if (has_magic(value) && sb_equal(value, &record->base, sizeof(*value)))
+        return SB_STANDING_CURRENT;
     if (!sb_anchor_is_authentic(value, master))
-        return SB_STANDING_UNREACHABLE;
-    if (points_into(value, record) || sb_equal(value, &record->base, sizeof(*value)))
+        return judge_other_generation(value, record);
+    if (points_into(value, record))
         return SB_STANDING_CURRENT;
     if (value->bytes[AT_RETIRED])
         return SB_STANDING_RETIRED;

@@ -18,8 +18,8 @@ enum sb_standing {
 const char *sb_standing_name(enum sb_standing standing);
 
 /* With `hash` NULL, the value is a retired one. */
-void sb_anchor_encode(struct sb_counter_value *value, const uint8_t *uuid, uint64_t version,
-                      const uint8_t *hash, const uint8_t *master);
+void sb_anchor_encode(struct sb_counter_value *value, const uint8_t *uuid, uint32_t generation,
+                      uint64_t version, const uint8_t *hash, const uint8_t *master);
 
 /* The value that names a record, or its last delta if it has any. */
 void sb_anchor_name(struct sb_counter_value *value, const struct sb_record *record,

@@ -15,8 +15,9 @@ enum {
     /* Entries and links start alike. */
     SB_AT_KEYCOUNT = 16,
     SB_AT_FLAGS = 28,
-    SB_JOURNAL = 1 << 2, /* the last transaction wrote or moved it */
-    SB_GENERATION = 3 << 3,
+    SB_JOURNAL = 1 << 2,    /* the last transaction wrote or moved it */
+    SB_GENERATION = 1 << 3, /* of its key, modulo 2 */
+    SB_GENERATIONS = 2,
 
     SB_AT_CIPHER = 29,
     SB_AT_PLACE = 30,
@@ -45,6 +46,7 @@ struct sb_entry {
     /* In memory the bit is set only in the open transaction, so no commit refers to the place. */
     bool journal;
     uint8_t cipher;
+    uint8_t generation;
     uint16_t place; /* if parked: the spare's number times 256, plus an index */
 };
 
@@ -69,12 +71,18 @@ static inline enum sb_state sb_state_of(const uint8_t *bytes)
     return (enum sb_state)(bytes[SB_AT_FLAGS] & SB_STATE);
 }
 
+static inline uint8_t sb_generation_of(uint8_t flags)
+{
+    return (flags & SB_GENERATION) != 0;
+}
+
 static inline void sb_entry_decode(struct sb_entry *entry, const uint8_t *bytes)
 {
     memcpy(entry->tag, bytes, SB_TAG_BYTES);
     memcpy(entry->keycount, bytes + SB_AT_KEYCOUNT, SB_KEYCOUNT_BYTES);
     entry->state = (uint8_t)sb_state_of(bytes);
     entry->journal = bytes[SB_AT_FLAGS] & SB_JOURNAL;
+    entry->generation = sb_generation_of(bytes[SB_AT_FLAGS]);
     entry->cipher = bytes[SB_AT_CIPHER];
     entry->place = sb_get_le16(bytes + SB_AT_PLACE);
 }
@@ -83,7 +91,8 @@ static inline void sb_entry_encode(uint8_t *bytes, const struct sb_entry *entry)
 {
     memcpy(bytes, entry->tag, SB_TAG_BYTES);
     memcpy(bytes + SB_AT_KEYCOUNT, entry->keycount, SB_KEYCOUNT_BYTES);
-    bytes[SB_AT_FLAGS] = (uint8_t)(entry->state | (entry->journal ? SB_JOURNAL : 0));
+    bytes[SB_AT_FLAGS] = (uint8_t)(entry->state | (entry->journal ? SB_JOURNAL : 0) |
+                                   entry->generation * SB_GENERATION);
     bytes[SB_AT_CIPHER] = entry->cipher;
     sb_put_le16(bytes + SB_AT_PLACE, entry->state == SB_PARKED ? entry->place : 0);
 }

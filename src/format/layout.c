@@ -1,13 +1,9 @@
 #include "format/layout.h"
 
-enum {
-    GROUP_NUGGETS = 32
-};
-
 /* A group is: upper pages, leaves' twin 0, leaves' twin 1, upper pages again, and its slots. */
 static uint64_t group_leaves(const struct sb_layout *layout)
 {
-    return (uint64_t)GROUP_NUGGETS * sb_nugget_leaves(layout);
+    return (uint64_t)SB_GROUP_NUGGETS * sb_nugget_leaves(layout);
 }
 
 static uint64_t upper_blocks(const struct sb_layout *layout)
@@ -23,7 +19,7 @@ static uint64_t group_page_bytes(const struct sb_layout *layout)
 static uint64_t group_offset(const struct sb_layout *layout, uint64_t group)
 {
     return SB_FRONT_BYTES + layout->front_spares * SB_NUGGET_BYTES +
-           group * (group_page_bytes(layout) + GROUP_NUGGETS * SB_NUGGET_BYTES);
+           group * (group_page_bytes(layout) + SB_GROUP_NUGGETS * SB_NUGGET_BYTES);
 }
 
 struct sb_layout sb_layout_of(unsigned entry_bytes, unsigned spares)
@@ -120,8 +116,8 @@ uint64_t sb_slot_offset(const struct sb_layout *layout, uint64_t slot)
     if (slot < layout->front_spares)
         return SB_FRONT_BYTES + slot * SB_NUGGET_BYTES;
     slot -= layout->front_spares;
-    return group_offset(layout, slot / GROUP_NUGGETS) + group_page_bytes(layout) +
-           slot % GROUP_NUGGETS * SB_NUGGET_BYTES;
+    return group_offset(layout, slot / SB_GROUP_NUGGETS) + group_page_bytes(layout) +
+           slot % SB_GROUP_NUGGETS * SB_NUGGET_BYTES;
 }
 
 /* One of the two areas for upper pages in the group before, which for group 0 are in the front. */

@@ -12,6 +12,7 @@
 enum {
     SB_BLOCK_BYTES = 4096,
     SB_NUGGET_FLAKES = 256,
+    SB_GROUP_NUGGETS = 32,
     SB_MIN_SPARES = 8,
     SB_MAX_SPARES = 128,
     SB_MAX_SPARE_RUNS = 4, /* doublings between those two */

@@ -3,6 +3,11 @@
 enum {
     HEAD_BYTES = 4,
     TABLE_LINK_BYTES = SB_AT_FLAGS + 1,
+
+    REKEY_STAGE = 4,
+    REKEY_LEAF = 8,
+    REKEY_TREE_KEY = 16,
+    REKEY_REGION_KEYS = REKEY_TREE_KEY + SB_WRAPPED_BYTES,
 };
 
 static size_t encode_end(uint8_t *bytes, const struct sb_record *record)
@@ -52,6 +57,47 @@ static bool decode_table(struct sb_record *record, const uint8_t *bytes, size_t 
         uint8_t link[SB_LINK_BYTES] = {0};
         record->table[i] =
             sb_link_decode(memcpy(link, bytes + i * TABLE_LINK_BYTES, TABLE_LINK_BYTES));
+    }
+    return true;
+}
+
+static size_t rekey_length(const struct sb_record *record)
+{
+    return record->rekey.stage == SB_REKEY_SEALING
+               ? REKEY_REGION_KEYS + (size_t)record->regions * SB_WRAPPED_BYTES
+               : REKEY_TREE_KEY;
+}
+
+static size_t encode_rekey(uint8_t *bytes, const struct sb_record *record)
+{
+    const struct sb_rekey *rekey = &record->rekey;
+    if (rekey->generation == 0)
+        return 0;
+    sb_put_le32(bytes, rekey->generation);
+    bytes[REKEY_STAGE] = rekey->stage;
+    sb_put_le64(bytes + REKEY_LEAF, rekey->leaf);
+    if (rekey->stage == SB_REKEY_SEALING) {
+        memcpy(bytes + REKEY_TREE_KEY, rekey->old_tree_key, SB_WRAPPED_BYTES);
+        memcpy(bytes + REKEY_REGION_KEYS, rekey->old_region_keys,
+               rekey_length(record) - REKEY_REGION_KEYS);
+    }
+    return rekey_length(record);
+}
+
+static bool decode_rekey(struct sb_record *record, const uint8_t *bytes, size_t length)
+{
+    struct sb_rekey *rekey = &record->rekey;
+    if (length < REKEY_TREE_KEY)
+        return false;
+    rekey->generation = sb_get_le32(bytes);
+    rekey->stage = bytes[REKEY_STAGE];
+    rekey->leaf = sb_get_le64(bytes + REKEY_LEAF);
+    if (rekey->generation == 0 || rekey->stage > SB_REKEY_SCRUBBING ||
+        length != rekey_length(record))
+        return false;
+    if (rekey->stage == SB_REKEY_SEALING) {
+        memcpy(rekey->old_tree_key, bytes + REKEY_TREE_KEY, SB_WRAPPED_BYTES);
+        memcpy(rekey->old_region_keys, bytes + REKEY_REGION_KEYS, length - REKEY_REGION_KEYS);
     }
     return true;
 }
@@ -108,9 +154,9 @@ static const struct part {
     size_t (*encode)(uint8_t *bytes, const struct sb_record *record);
     bool (*decode)(struct sb_record *record, const uint8_t *bytes, size_t length);
 } parts[] = {
-    {1, encode_end, decode_end},       {2, encode_alias, decode_alias},
-    {3, encode_table, decode_table},   {4, encode_added_spares, decode_added_spares},
-    {8, encode_remaps, decode_remaps},
+    {1, encode_end, decode_end},     {2, encode_alias, decode_alias},
+    {3, encode_table, decode_table}, {4, encode_added_spares, decode_added_spares},
+    {6, encode_rekey, decode_rekey}, {8, encode_remaps, decode_remaps},
 };
 
 size_t sb_parts_encode(uint8_t *bytes, const struct sb_record *record)

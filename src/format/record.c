@@ -113,7 +113,8 @@ size_t sb_record_encode(uint8_t bytes[static SB_RECORD_MAX_BYTES], struct sb_rec
     if (!record->aliased)
         memcpy(record->hash, bytes + length - SB_HASH_BYTES, SB_HASH_BYTES);
     sb_wipe_stack(HASHING_STACK_BYTES);
-    return length;
+    /* The old keys lie near the end, where a shorter record would leave them on the store. */
+    return record->rekey.stage == SB_REKEY_DONE ? length : SB_RECORD_MAX_BYTES;
 }
 
 size_t sb_record_length(const uint8_t *bytes)
@@ -209,6 +210,7 @@ void sb_record_drop_mirror_keys(struct sb_record *record)
     for (unsigned i = 0; i < record->active; i++) {
         record->region[i].destroyed = true;
         sb_wipe(record->region[i].wrapped_key, SB_WRAPPED_BYTES);
+        sb_wipe(record->rekey.old_region_keys[i], SB_WRAPPED_BYTES);
     }
 }
 

@@ -31,6 +31,21 @@ struct sb_region {
     uint64_t flakes[SB_CIPHER_COUNT]; /* how many each cipher holds */
 };
 
+/* These numbers are on disk. */
+enum sb_rekey_stage {
+    SB_REKEY_DONE = 0,
+    SB_REKEY_SEALING = 1,   /* some flakes and pages have the old keys */
+    SB_REKEY_SCRUBBING = 2, /* only free places may hold what those sealed */
+};
+
+struct sb_rekey {
+    uint32_t generation; /* as in the header */
+    uint8_t stage;
+    uint64_t leaf; /* the first that the stage has yet to do */
+    uint8_t old_tree_key[SB_WRAPPED_BYTES];
+    uint8_t old_region_keys[SB_MAX_REGIONS][SB_WRAPPED_BYTES];
+};
+
 struct sb_record {
     uint8_t uuid[SB_UUID_BYTES];
     uint64_t version;
@@ -54,6 +69,7 @@ struct sb_record {
     struct sb_spare_runs added_spares;
     unsigned table_pages; /* 0 if the taken spare places must be found in the leaves */
     struct sb_link table[SB_TABLE_PAGES];
+    struct sb_rekey rekey;
     unsigned remaps;
     uint64_t remapped[SB_RESERVE_BLOCKS]; /* the offset that each reserve block stands in for */
 
@@ -88,7 +104,7 @@ void sb_record_drop_mirror_keys(struct sb_record *record);
 /* The length that the first block claims, or 0. */
 size_t sb_record_length(const uint8_t *bytes);
 
-/* Returns the length, a multiple of the block size. */
+/* Returns how many bytes to write, a multiple of the block size. */
 size_t sb_record_encode(uint8_t bytes[static SB_RECORD_MAX_BYTES], struct sb_record *record,
                         const uint8_t master[static SB_KEY_BYTES]);
 

@@ -10,6 +10,7 @@ void sb_record_summarise(struct sb_summary *summary, const struct sb_record *rec
         .strategy = (enum sb_strategy)record->strategy,
         .active = record->active,
         .converting = record->converting,
+        .rekeying = record->rekey.stage != SB_REKEY_DONE,
         .regions = record->regions,
     };
     memcpy(summary->uuid, record->uuid, SB_UUID_BYTES);

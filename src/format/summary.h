@@ -17,7 +17,7 @@ struct sb_summary {
     char counter[SB_COUNTER_ADDRESS_MAX];
     enum sb_strategy strategy;
     unsigned active; /* the region that is read, or that is the default disk */
-    bool converting;
+    bool converting, rekeying;
     unsigned regions;
     struct sb_region_info region[SB_MAX_REGIONS];
 };

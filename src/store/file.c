@@ -116,6 +116,12 @@ static int file_extend(struct sb_store *store, uint64_t size, bool preallocate)
     return store_error(rc);
 }
 
+static uint64_t file_next_data(struct sb_store *store, uint64_t offset)
+{
+    off_t data = lseek(file_of(store)->fd, (off_t)offset, SEEK_DATA);
+    return data >= 0 ? (uint64_t)data : errno == ENXIO ? UINT64_MAX : offset;
+}
+
 static void file_close(struct sb_store *store)
 {
     struct file_store *file = file_of(store);
@@ -132,6 +138,7 @@ static const struct sb_store_ops file_ops = {
     .discard = file_discard,
     .extend = file_extend,
     .close = file_close,
+    .next_data = file_next_data,
 };
 
 static enum sb_status fail_in_use(const struct file_store *file, struct sb_error *error)

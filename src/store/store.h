@@ -5,7 +5,8 @@
  * barrier has failed, so does every later one, though it still does what it can.
  *
  * A store starts no thread. Beyond memory and futexes, an open one makes these system calls:
- *   file, device  pread64 pwrite64 fdatasync fadvise64 fallocate ftruncate ioctl(BLKDISCARD) close
+ *   file, device  pread64 pwrite64 fdatasync fadvise64 fallocate ftruncate lseek
+ *                 ioctl(BLKDISCARD) close
  *   NBD URI       poll read write sendto recvfrom shutdown close; for TLS, sendmsg and getrandom
  * With TLS, libnbd may raise SIGPIPE: the process must ignore it.
  */
@@ -42,6 +43,8 @@ struct sb_store_ops {
      */
     int (*extend)(struct sb_store *store, uint64_t size, bool preallocate);
     void (*close)(struct sb_store *store);
+    /* Only in a store that can tell: see sb_store_next_data(). */
+    uint64_t (*next_data)(struct sb_store *store, uint64_t offset);
 };
 
 struct sb_store {
@@ -79,6 +82,12 @@ static inline int sb_store_write(struct sb_store *store, const void *buffer, siz
                                  uint64_t offset)
 {
     return store->ops->write(store, &(struct sb_io){(void *)buffer, length, offset}, 1);
+}
+
+/* Where the hole at `offset` ends: `offset` if none is known, UINT64_MAX if it never does. */
+static inline uint64_t sb_store_next_data(struct sb_store *store, uint64_t offset)
+{
+    return store->ops->next_data ? store->ops->next_data(store, offset) : offset;
 }
 
 static inline void sb_store_close(struct sb_store *store)

@@ -92,6 +92,22 @@ enum sb_status sb_survey_records(struct sb_survey *survey, struct sb_store *stor
                    store->name);
 }
 
+bool sb_blame_rekey(struct sb_store *store, const struct sb_header *header, struct sb_error *error)
+{
+    SB_AUTO(sb_survey_wipe) struct sb_survey survey;
+    const struct sb_record *newest = &survey.found[0].record;
+    if (error->status != SB_INTEGRITY ||
+        sb_survey_records(&survey, store, NULL, &(struct sb_error){0}) != SB_OK ||
+        memcmp(newest->uuid, header->uuid, SB_UUID_BYTES) != 0 ||
+        newest->rekey.generation <= header->generation)
+        return false;
+    sb_fail(error, SB_DENIED,
+            "that header is from before %s was rekeyed, and its master key opens nothing now; "
+            "only a later header backup can be restored",
+            store->name);
+    return true;
+}
+
 enum sb_status sb_dump_records(struct sb_store *store,
                                struct sb_record_dump dumps[SB_RECORD_PLACES][SB_RECORD_COPIES],
                                struct sb_error *error)

@@ -1,6 +1,7 @@
 /* The four copies of the commit record on a store. */
 #pragma once
 
+#include "format/header.h"
 #include "format/summary.h"
 #include "store/store.h"
 
@@ -23,6 +24,9 @@ struct sb_survey {
 /* Fails unless it finds a record: an authentic one, or with `master` NULL an intact one. */
 enum sb_status sb_survey_records(struct sb_survey *survey, struct sb_store *store,
                                  const uint8_t *master, struct sb_error *error);
+
+/* After a survey under that header's key has failed: if a rekey is why, makes `error` say so. */
+bool sb_blame_rekey(struct sb_store *store, const struct sb_header *header, struct sb_error *error);
 
 static inline void sb_survey_wipe(struct sb_survey *survey)
 {

@@ -3,10 +3,11 @@ add_library(sb_volume STATIC
   tree/page.c tree/snapshot.c tree/tree.c
   space/changes.c space/discard.c space/span.c space/span_io.c space/spares.c space/table.c
   space/ballast.c space/spread.c
-  commit/commit.c commit/copies.c commit/log.c commit/new_tail.c commit/recover.c commit/replay.c commit/schedule.c
+  commit/changeover.c commit/commit.c commit/copies.c commit/log.c commit/new_tail.c
+  commit/recover.c commit/replay.c commit/schedule.c
   settle/adopt.c settle/move.c settle/settle.c
   io/change.c io/rebuild.c
-  regions/convert.c regions/panic.c regions/strategy.c
+  regions/convert.c regions/panic.c regions/rekey.c regions/scrub.c regions/strategy.c
   client/extents.c client/requests.c
   open/assemble.c open/background.c open/open.c)
 target_link_libraries(sb_volume PUBLIC sb_superblocks)

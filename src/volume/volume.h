@@ -12,6 +12,7 @@
 #include "base/flush.h"
 #include "counter/counter.h"
 #include "format/keyring.h"
+#include "format/succession.h"
 #include "format/summary.h"
 #include "store/store.h"
 
@@ -175,6 +176,19 @@ enum sb_status sb_volume_set_cipher(struct sb_volume *volume, const struct sb_ci
  */
 enum sb_status sb_volume_convert(struct sb_volume *volume, const struct sb_progress *progress,
                                  struct sb_error *error);
+
+/*
+ * Replaces the master key, and the tree's and regions' keys for all that is written from now on.
+ * Sealing the rest anew, and then zeroing every free place, goes on in the background, at later
+ * opens too. SB_BUSY until that is finished.
+ */
+enum sb_status sb_volume_begin_rekey(struct sb_volume *volume,
+                                     const struct sb_succession *succession,
+                                     struct sb_error *error);
+
+/* Returns when that is finished. The old keys stay for as long as something cannot be read. */
+enum sb_status sb_volume_finish_rekey(struct sb_volume *volume, const struct sb_progress *progress,
+                                      struct sb_error *error);
 
 /*
  * Destroys the keys of all mirrors but the last, in time that does not depend on the size. Where

@@ -588,6 +588,64 @@ static void upgrade(struct trial *trial)
     scatter(trial, 8);
 }
 
+/* Rekeying. */
+
+static enum sb_status begin_rekey(struct fixture *fixture, unsigned key)
+{
+    struct sb_succession succession;
+    struct sb_passphrase passphrase = trial_passphrase(key);
+    SB_TRY(sb_succession_make(&succession, fixture->keyring, &passphrase, &fixture->format.cost,
+                              &fixture->error));
+    return sb_volume_begin_rekey(fixture->volume, &succession, &fixture->error);
+}
+
+static void change_over(struct trial *trial)
+{
+    unsigned percent = trial->percent;
+    trial->percent = percent ? 100 : 0;
+    size_t change = trial_begin_fact(trial, FACT_KEY, ++trial->keys);
+    trial_end_fact(trial, change, begin_rekey(&trial->fixture, trial->keys), "rekey");
+    trial->percent = percent;
+}
+
+static void finish_rekey(struct trial *trial)
+{
+    struct fixture *fixture = &trial->fixture;
+    trial_passed(trial, sb_volume_finish_rekey(fixture->volume, NULL, &fixture->error), "rekey");
+}
+
+/* Has clients work between the steps, and stops at any. */
+static bool meddle(void *context, uint64_t done, uint64_t total)
+{
+    struct trial *trial = context;
+    (void)done, (void)total;
+    if (work_below(trial, 4) == 0)
+        scatter(trial, 1);
+    return work_below(trial, 25) != 0;
+}
+
+static void rekey(struct trial *trial)
+{
+    struct fixture *fixture = &trial->fixture;
+    fixture->format.format = 2;
+    start_any_strategy(trial);
+    for (unsigned round = 0; round < (trial->brief ? 1 : 2); round++) {
+        scatter(trial, 12);
+        work_stall(trial, 2);
+        change_over(trial);
+        for (unsigned cuts = 0; cuts < (trial->brief ? 1 : 3); cuts++) {
+            if (sb_volume_finish_rekey(fixture->volume, &(struct sb_progress){meddle, trial},
+                                       &fixture->error) != SB_OK &&
+                !strstr(fixture->error.message, "interrupted"))
+                trial_passed(trial, fixture->error.status, "rekey");
+            if (work_below(trial, 4) == 0)
+                use_strategy(trial);
+            trial_crash(trial);
+        }
+        finish_rekey(trial);
+    }
+}
+
 /* Several clients, and the volume's own threads. */
 
 static void scatter_long(struct trial *trial, uint64_t *random)
@@ -670,6 +728,23 @@ static void busy_medley(struct trial *trial)
     work_together(trial, stream_and_scatter, switch_and_use_strategy);
 }
 
+static void rekey_wholly(struct trial *trial)
+{
+    scatter(trial, 12);
+    change_over(trial);
+    if (trial->fixture.format.strategy == SB_MIRRORED && work_below(trial, 2))
+        panic(trial);
+    finish_rekey(trial);
+}
+
+static void busy_rekey(struct trial *trial)
+{
+    trial->fixture.format.format = 2;
+    start_any_strategy(trial);
+    work_stream(trial, 0);
+    work_together(trial, stream_and_scatter, rekey_wholly);
+}
+
 const struct scenario scenarios[] = {
     {"writes", writes, .percent = 100, .seeds = 4},
     {"crashes", crashes, .percent = 100, .seeds = 4},
@@ -700,6 +775,8 @@ const struct scenario scenarios[] = {
     {"busy-selective", busy_selective, .percent = 10, .seeds = 2, .threaded = true},
     {"busy-mirrored", busy_mirrored, .percent = 10, .seeds = 2, .threaded = true},
     {"busy-medley", busy_medley, .percent = 2, .seeds = 3, .threaded = true},
+    {"rekey", rekey, .percent = 10, .seeds = 4},
+    {"busy-rekey", busy_rekey, .percent = 2, .seeds = 3, .threaded = true},
 };
 
 const size_t scenario_count = SB_COUNT_OF(scenarios);

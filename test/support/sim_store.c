@@ -313,6 +313,11 @@ static void store_close(struct sb_store *store)
     (void)store;
 }
 
+static uint64_t store_next_data(struct sb_store *store, uint64_t offset)
+{
+    return sim_next_block(sim_of(store), offset);
+}
+
 const struct sb_store_ops sim_store_ops = {
     .read = store_read,
     .write = store_write,
@@ -321,6 +326,7 @@ const struct sb_store_ops sim_store_ops = {
     .discard = store_discard,
     .extend = store_extend,
     .close = store_close,
+    .next_data = store_next_data,
 };
 
 void sim_peek(struct sim *sim, void *buffer, size_t length, uint64_t offset)

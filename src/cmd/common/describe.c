@@ -91,6 +91,7 @@ json_t *describe_summary(const struct sb_summary *summary)
     json_object_set_new(object, "cipher", json_string(active->cipher->name));
     json_object_set_new(object, "strategy", json_string(sb_strategy_name(summary->strategy)));
     json_object_set_new(object, "converting", json_boolean(summary->converting));
+    json_object_set_new(object, "rekeying", json_boolean(summary->rekeying));
     json_object_set_new(object, "regions", regions);
     return object;
 }

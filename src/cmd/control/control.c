@@ -7,7 +7,7 @@
 #include <sys/stat.h>
 
 #include "base/bytes.h"
-#include "format/keyring.h"
+#include "format/succession.h"
 #include "store/store.h"
 
 enum {
@@ -21,6 +21,7 @@ static const struct {
     [CONTROL_PROGRESS] = {16, 16},
     [CONTROL_SET_HEADER] = {SB_HEADER_BYTES, SB_HEADER_BYTES},
     [CONTROL_SET_CIPHER] = {1, 64},
+    [CONTROL_BEGIN_REKEY] = {sizeof(struct sb_succession), sizeof(struct sb_succession)},
 };
 
 int control_name(char name[static CONTROL_NAME_BYTES], const char *path, enum control_role role)

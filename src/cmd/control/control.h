@@ -7,7 +7,8 @@
  * check the other's credentials, and a daemon whose name is taken adds a random suffix.
  *
  * A connection carries one request, any number of progress reports, and one reply, each a single
- * packet: version, kind and status, a byte each, then the payload. No secret is ever sent.
+ * packet: version, kind and status, a byte each, then the payload. No secret is ever sent in the
+ * clear.
  */
 #pragma once
 
@@ -33,6 +34,8 @@ enum control_kind {
     CONTROL_SET_CIPHER, /* a cipher's name */
     CONTROL_CONVERT,
     CONTROL_PANIC,
+    CONTROL_BEGIN_REKEY, /* a succession */
+    CONTROL_FINISH_REKEY,
     CONTROL_KINDS,
 };
 

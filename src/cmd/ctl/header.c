@@ -112,6 +112,11 @@ static enum sb_status read_live_header(struct target *target, struct sb_header *
         return sb_fail(error, SB_USAGE, "the backup is of another volume, %s; %s is %s",
                        sb_uuid_text((char[SB_UUID_TEXT]){0}, backup->uuid), target->backing,
                        sb_uuid_text((char[SB_UUID_TEXT]){0}, live->uuid));
+    if (backup->generation < live->generation)
+        return sb_fail(
+            error, SB_DENIED,
+            "the backup is from before %s was rekeyed, and its master key opens nothing now",
+            target->backing);
     return SB_OK;
 }
 

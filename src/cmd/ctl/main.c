@@ -46,6 +46,8 @@ static const struct verb verbs[] = {
              {OPT_FORCE, "remove even the last key"})},
     {"key list", "BACKING", "List the key slots; given a key, say which it opens", run_key_list,
      OPTIONS(KEY_OPTIONS, USE(OPT_KEY_SLOT), USE(OPT_TEST_PASSPHRASE), USE(OPT_JSON))},
+    {"rekey", "BACKING", "Replace the master key and the data's keys, in place", run_rekey,
+     OPTIONS(OPEN_OPTIONS, NEW_KEY_OPTIONS, {OPT_FORCE, "drop the other key slots unasked"})},
     {"header backup", "--file FILE BACKING", "Save the key slots in a new file", run_header_backup,
      OPTIONS(USE(OPT_FILE), KEY_OPTIONS)},
     {"header restore", "--file FILE BACKING", "Put saved key slots back, given one of their keys",

@@ -92,6 +92,8 @@ void report_print_layout(const json_t *summary)
     say_field("cipher", "%s%s", text_at(summary, "cipher"),
               flag_at(summary, "converting") ? " (converting)" : "");
     say_field("strategy", "%s", text_at(summary, "strategy"));
+    if (flag_at(summary, "rekeying"))
+        say_field("rekey", "under way");
 
     const json_t *regions = json_object_get(summary, "regions");
     for (size_t i = 0; i < json_array_size(regions); i++) {

@@ -192,19 +192,31 @@ static bool tell_progress(void *context, uint64_t done, uint64_t total)
     return !(client.revents & POLLHUP) && !*watcher->call->stopping;
 }
 
+/* A conversion, or the rest of a rekey. */
 static enum sb_status answer_convert(struct daemon *daemon, const struct call *call,
                                      struct sb_error *error)
 {
+    bool rekey = call->request.kind == CONTROL_FINISH_REKEY;
     const struct sb_progress progress = {tell_progress, &(struct watcher){.call = call}};
     enum sb_status status =
         ++daemon->converters <= MAX_CONVERTERS
-            ? sb_volume_convert(daemon->volume, &progress, error)
+            ? (rekey ? sb_volume_finish_rekey : sb_volume_convert)(daemon->volume, &progress, error)
             : sb_fail(error, SB_BUSY, "%s is already being converted", daemon->backing);
     daemon->converters--;
     if (status != SB_OK && *call->stopping)
-        return sb_fail(error, SB_IO, "%s was closed; converting resumes when it is next opened",
-                       daemon->backing);
+        return sb_fail(error, SB_IO, "%s was closed; %s resumes when it is next opened",
+                       daemon->backing, rekey ? "the rekey" : "converting");
     return status == SB_OK ? succeed(call, NULL, 0) : status;
+}
+
+static enum sb_status answer_begin_rekey(struct daemon *daemon, const struct call *call,
+                                         struct sb_error *error)
+{
+    SB_AUTO(sb_succession_wipe) struct sb_succession succession;
+    memcpy(&succession, call->request.payload, sizeof(succession));
+    SB_TRY(sb_volume_begin_rekey(daemon->volume, &succession, error));
+    sb_log(SB_LOG_INFO, "the master key of %s was replaced", daemon->backing);
+    return succeed(call, NULL, 0);
 }
 
 static enum sb_status answer_panic(struct daemon *daemon, const struct call *call,
@@ -221,7 +233,8 @@ static answerer *const answerers[CONTROL_KINDS] = {
     [CONTROL_STATUS] = answer_status,         [CONTROL_CLOSE] = answer_close,
     [CONTROL_GET_HEADER] = answer_get_header, [CONTROL_SET_HEADER] = answer_set_header,
     [CONTROL_SET_CIPHER] = answer_set_cipher, [CONTROL_CONVERT] = answer_convert,
-    [CONTROL_PANIC] = answer_panic,
+    [CONTROL_PANIC] = answer_panic,           [CONTROL_BEGIN_REKEY] = answer_begin_rekey,
+    [CONTROL_FINISH_REKEY] = answer_convert,
 };
 
 static enum sb_status answer(struct daemon *daemon, const struct call *call, struct sb_error *error)

@@ -57,6 +57,7 @@ static void finish_call(struct listener *listener, struct call *call)
 {
     listener->handler(listener->context, call);
     close(call->fd);
+    explicit_bzero(call->request.payload, call->request.length); /* It may be a wrapped key. */
     free(call);
 }
 

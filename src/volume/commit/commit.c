@@ -260,8 +260,8 @@ int sb_commit_confirm(struct sb_volume *volume, uint64_t version, const uint8_t 
     }
 
     struct sb_error why = {0};
-    sb_anchor_encode(anchor, volume->secrets->keyring.header.uuid, version, hash,
-                     sb_master(volume));
+    sb_anchor_encode(anchor, volume->secrets->keyring.header.uuid,
+                     commit->last.record.rekey.generation, version, hash, sb_master(volume));
     enum sb_status status = (commit->durable ? sb_counter_bump_once : sb_counter_bump)(
         volume->counter, &commit->anchor, anchor, &why);
     why.status = status;

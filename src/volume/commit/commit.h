@@ -52,7 +52,10 @@ uint64_t sb_commit_step(struct sb_volume *volume);
 /* Runs or waits for checkpoints until all that has changed is in one. The caller holds no claim. */
 int sb_commit_changes(struct sb_volume *volume);
 
-/* The same, but if a commit is in flight, only until that one has finished. */
+/* With the token. Finishes the commit in flight; and with `checkpoint`, leaves the log empty. */
+int sb_commit_come_to_rest(struct sb_volume *volume, bool checkpoint);
+
+/* Like sb_commit_changes(), but if a commit is in flight, only until that one has finished. */
 int sb_commit_soonest(struct sb_volume *volume);
 
 /*

@@ -172,7 +172,10 @@ enum sb_status sb_recover_begin(struct sb_volume *volume, struct sb_survey *surv
 {
     struct sb_store *store = volume->store;
     SB_TRY(sb_sync_medium(store, error));
-    SB_TRY(sb_survey_records(survey, store, sb_master(volume), error));
+    if (sb_survey_records(survey, store, sb_master(volume), error) != SB_OK) {
+        sb_blame_rekey(store, &volume->secrets->keyring.header, error);
+        return error->status;
+    }
     if (volume->read_only || store->fence_ms == 0 ||
         (!survey->incomplete && sb_recover_was_closed(volume, &survey->found[0].record)))
         return SB_OK;

@@ -124,6 +124,12 @@ int sb_commit_soonest(struct sb_volume *volume)
         volume, volume->commit->in_flight ? volume->commit->open - 1 : last_changed(volume), false);
 }
 
+int sb_commit_come_to_rest(struct sb_volume *volume, bool checkpoint)
+{
+    int rc = volume->commit->in_flight ? run_commit(volume, false) : 0;
+    return rc == 0 && checkpoint ? run_commit(volume, false) : rc;
+}
+
 enum sb_status sb_commit_and_bump(struct sb_volume *volume, struct sb_error *error)
 {
     SB_TRY(sb_need_writable(volume, error));

@@ -2,20 +2,42 @@
 
 #include <errno.h>
 
+/* What a wrapped key is for. A region's key has the region's number. */
 enum {
-    DEVICE_KEY_PURPOSE = 0xff
-}; /* a region's key has the region's number */
+    OLD_REGION_KEY_PURPOSE = 0x80, /* plus that number */
+    OLD_TREE_KEY_PURPOSE = 0xfe,
+    DEVICE_KEY_PURPOSE = 0xff,
+};
+
+static void wrap(uint8_t *wrapped, const uint8_t *key, const struct sb_secrets *secrets,
+                 unsigned purpose)
+{
+    sb_wrap(wrapped, key, secrets->wrap_key, &(uint8_t){(uint8_t)purpose}, 1);
+}
+
+static bool unwrap(uint8_t *key, const uint8_t *wrapped, const struct sb_secrets *secrets,
+                   unsigned purpose)
+{
+    return sb_unwrap(key, wrapped, secrets->wrap_key, &(uint8_t){(uint8_t)purpose}, 1);
+}
+
+static void derive_from_keyring(struct sb_secrets *secrets)
+{
+    const uint8_t *master = secrets->keyring.master;
+    const uint8_t *uuid = secrets->keyring.header.uuid;
+    secrets->generation = secrets->keyring.header.generation % SB_GENERATIONS;
+    sb_derive(secrets->tree_keys[secrets->generation], master, "tree", uuid, SB_UUID_BYTES);
+    sb_derive(secrets->wrap_key, master, "wrap", uuid, SB_UUID_BYTES);
+    sb_derive(secrets->counter_secret, master, "counter secret", uuid, SB_UUID_BYTES);
+}
 
 int sb_keys_new(struct sb_volume *volume, const struct sb_keyring *keyring)
 {
-    struct sb_secrets *secrets = volume->secrets = sb_secret_new(sizeof(*secrets));
-    if (!secrets)
+    volume->secrets = sb_secret_new(sizeof(*volume->secrets));
+    if (!volume->secrets)
         return -ENOMEM;
-    const uint8_t *uuid = keyring->header.uuid;
-    secrets->keyring = *keyring;
-    sb_derive(secrets->tree_key, keyring->master, "tree", uuid, SB_UUID_BYTES);
-    sb_derive(secrets->wrap_key, keyring->master, "wrap", uuid, SB_UUID_BYTES);
-    sb_derive(secrets->counter_secret, keyring->master, "counter secret", uuid, SB_UUID_BYTES);
+    volume->secrets->keyring = *keyring;
+    derive_from_keyring(volume->secrets);
     sb_random(volume->first_keycount, SB_KEYCOUNT_BYTES);
     return 0;
 }
@@ -23,13 +45,90 @@ int sb_keys_new(struct sb_volume *volume, const struct sb_keyring *keyring)
 bool sb_keys_unwrap(struct sb_volume *volume, const struct sb_record *record)
 {
     struct sb_secrets *secrets = volume->secrets;
+    const struct sb_rekey *rekey = &record->rekey;
+    const unsigned now = secrets->generation;
+    const bool has_old = rekey->stage == SB_REKEY_SEALING;
     sb_wipe(secrets->region_keys, sizeof(secrets->region_keys));
-    for (unsigned i = 0; i < record->regions; i++)
-        if (!record->region[i].destroyed &&
-            !sb_unwrap(secrets->region_keys[i], record->region[i].wrapped_key, secrets->wrap_key,
-                       &(uint8_t){(uint8_t)i}, 1))
+    for (unsigned i = 0; i < record->regions; i++) {
+        if (record->region[i].destroyed)
+            continue;
+        if (!unwrap(secrets->region_keys[i][now], record->region[i].wrapped_key, secrets, i) ||
+            (has_old && !unwrap(secrets->region_keys[i][!now], rekey->old_region_keys[i], secrets,
+                                OLD_REGION_KEY_PURPOSE + i)))
             return false;
+    }
+    return !has_old ||
+           unwrap(secrets->tree_keys[!now], rekey->old_tree_key, secrets, OLD_TREE_KEY_PURPOSE);
+}
+
+static void make_region_key(struct sb_secrets *secrets, struct sb_record *record, unsigned region)
+{
+    uint8_t *key = secrets->region_keys[region][secrets->generation];
+    sb_random(key, SB_KEY_BYTES);
+    wrap(record->region[region].wrapped_key, key, secrets, region);
+}
+
+/* The present region keys are taken from the record, since a panic may be wiping the volume's. */
+bool sb_keys_succeed(const struct sb_volume *volume, struct sb_secrets *next,
+                     struct sb_record *record)
+{
+    const struct sb_secrets *present = volume->secrets;
+    struct sb_rekey *rekey = &record->rekey;
+    derive_from_keyring(next);
+    *rekey = (struct sb_rekey){next->keyring.header.generation, .stage = SB_REKEY_SEALING};
+    wrap(rekey->old_tree_key, present->tree_keys[present->generation], next, OLD_TREE_KEY_PURPOSE);
+
+    for (unsigned i = 0; i < record->regions; i++) {
+        uint8_t *old = next->region_keys[i][present->generation];
+        if (record->region[i].destroyed)
+            continue;
+        if (!unwrap(old, record->region[i].wrapped_key, present, i))
+            return false;
+        wrap(rekey->old_region_keys[i], old, next, OLD_REGION_KEY_PURPOSE + i);
+        make_region_key(next, record, i);
+    }
+
+    if (!record->has_device_key)
+        return true;
+    if (!unwrap(next->device_key, record->wrapped_device_key, present, DEVICE_KEY_PURPOSE))
+        return false;
+    wrap(record->wrapped_device_key, next->device_key, next, DEVICE_KEY_PURPOSE);
     return true;
+}
+
+/* Pages are opened with no claim, so the old tree key is left untouched. */
+void sb_keys_advance(struct sb_volume *volume, const struct sb_secrets *next,
+                     const struct sb_record *record)
+{
+    struct sb_secrets *secrets = volume->secrets;
+    const uint8_t now = secrets->generation = next->generation;
+    secrets->keyring = next->keyring;
+    memcpy(secrets->tree_keys[now], next->tree_keys[now], SB_KEY_BYTES);
+    memcpy(secrets->wrap_key, next->wrap_key, SB_KEY_BYTES);
+    memcpy(secrets->counter_secret, next->counter_secret, SB_KEY_BYTES);
+
+    volume->record.rekey = record->rekey;
+    memcpy(volume->record.wrapped_device_key, record->wrapped_device_key, SB_WRAPPED_BYTES);
+    for (unsigned i = 0; i < record->regions; i++) {
+        struct sb_region *region = &volume->record.region[i];
+        if (region->destroyed) { /* perhaps only just */
+            sb_wipe(volume->record.rekey.old_region_keys[i], SB_WRAPPED_BYTES);
+            continue;
+        }
+        memcpy(secrets->region_keys[i][now], next->region_keys[i][now], SB_KEY_BYTES);
+        memcpy(region->wrapped_key, record->region[i].wrapped_key, SB_WRAPPED_BYTES);
+    }
+}
+
+void sb_keys_drop_old(struct sb_volume *volume)
+{
+    struct sb_secrets *secrets = volume->secrets;
+    struct sb_rekey *rekey = &volume->record.rekey;
+    sb_wipe(secrets->tree_keys[!secrets->generation], SB_KEY_BYTES);
+    for (unsigned i = 0; i < SB_MAX_REGIONS; i++)
+        sb_wipe(secrets->region_keys[i][!secrets->generation], SB_KEY_BYTES);
+    sb_wipe(rekey->old_tree_key, sizeof(rekey->old_tree_key));
+    sb_wipe(rekey->old_region_keys, sizeof(rekey->old_region_keys));
 }
 
 void sb_next_keycount(struct sb_volume *volume, uint8_t keycount[static SB_KEYCOUNT_BYTES])
@@ -42,10 +141,7 @@ void sb_next_keycount(struct sb_volume *volume, uint8_t keycount[static SB_KEYCO
 
 void sb_region_new_key(struct sb_volume *volume, struct sb_record *record, unsigned region)
 {
-    uint8_t *key = volume->secrets->region_keys[region];
-    sb_random(key, SB_KEY_BYTES);
-    sb_wrap(record->region[region].wrapped_key, key, volume->secrets->wrap_key,
-            &(uint8_t){(uint8_t)region}, 1);
+    make_region_key(volume->secrets, record, region);
 }
 
 enum sb_status sb_volume_open_counter(struct sb_volume *volume, struct sb_counter **counter,
@@ -54,7 +150,6 @@ enum sb_status sb_volume_open_counter(struct sb_volume *volume, struct sb_counte
                                       const struct sb_open_options *options, struct sb_error *error)
 {
     struct sb_secrets *secrets = volume->secrets;
-    const uint8_t purpose = DEVICE_KEY_PURPOSE;
     struct sb_counter_request request = {
         .spec = binding->spec,
         .mode = mode,
@@ -66,7 +161,7 @@ enum sb_status sb_volume_open_counter(struct sb_volume *volume, struct sb_counte
     };
     if (!request.device_key && record->has_device_key && binding->spec &&
         sb_counter_same_kind(binding->spec, record->counter) &&
-        sb_unwrap(secrets->device_key, record->wrapped_device_key, secrets->wrap_key, &purpose, 1))
+        unwrap(secrets->device_key, record->wrapped_device_key, secrets, DEVICE_KEY_PURPOSE))
         request.device_key = secrets->device_key;
 
     *counter = NULL;
@@ -77,7 +172,7 @@ enum sb_status sb_volume_open_counter(struct sb_volume *volume, struct sb_counte
         record->has_device_key = request.device_key != NULL;
         memset(record->wrapped_device_key, 0, SB_WRAPPED_BYTES);
         if (request.device_key)
-            sb_wrap(record->wrapped_device_key, request.device_key, secrets->wrap_key, &purpose, 1);
+            wrap(record->wrapped_device_key, request.device_key, secrets, DEVICE_KEY_PURPOSE);
     }
     return SB_OK;
 }

@@ -6,16 +6,26 @@
 /* In guarded memory. */
 struct sb_secrets {
     struct sb_keyring keyring; /* its header changes under the commit token */
-    uint8_t tree_key[SB_KEY_BYTES];
+    /* Tree and region keys go by generation: the other one's are there while a rekey needs them. */
+    uint8_t tree_keys[SB_GENERATIONS][SB_KEY_BYTES];
     uint8_t wrap_key[SB_KEY_BYTES];
-    uint8_t region_keys[SB_MAX_REGIONS][SB_KEY_BYTES]; /* use one only under a claim */
+    uint8_t region_keys[SB_MAX_REGIONS][SB_GENERATIONS]
+                       [SB_KEY_BYTES]; /* use one only under a claim */
     uint8_t counter_secret[SB_KEY_BYTES];
     uint8_t device_key[SB_KEY_BYTES];
+    uint8_t generation;
 };
 
 static inline const uint8_t *sb_master(const struct sb_volume *volume)
 {
     return volume->secrets->keyring.master;
+}
+
+/* What new entries and links say. It stays for whoever has the lock, a claim or the commit token.
+ */
+static inline uint8_t sb_generation(const struct sb_volume *volume)
+{
+    return volume->secrets->generation;
 }
 
 /* Copies the keyring, and derives the rest. 0 or -ENOMEM. */
@@ -29,6 +39,20 @@ void sb_next_keycount(struct sb_volume *volume, uint8_t keycount[static SB_KEYCO
 
 /* Gives a region a new random key. */
 void sb_region_new_key(struct sb_volume *volume, struct sb_record *record, unsigned region);
+
+/*
+ * With the commit token. Makes the rest of `next` from its keyring, and makes `record` the first of
+ * that generation, with the present keys as its old ones. False if one does not unwrap.
+ */
+bool sb_keys_succeed(const struct sb_volume *volume, struct sb_secrets *next,
+                     struct sb_record *record);
+
+/* Under the lock, with the token and a claim on everything. Makes those the volume's keys. */
+void sb_keys_advance(struct sb_volume *volume, const struct sb_secrets *next,
+                     const struct sb_record *record);
+
+/* Under the lock. Wipes the old generation's keys from memory, and from the next record. */
+void sb_keys_drop_old(struct sb_volume *volume);
 
 /*
  * Opens a counter. An RPMB's key is the binding's, or else the one in `record`. With mode CREATE,

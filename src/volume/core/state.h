@@ -22,7 +22,7 @@
 enum sb_task {
     SB_COMMITTER, /* woken by a flush, a failure, a change under a timed bump, or a heavy one */
     SB_SETTLER,   /* by a change that leaves few spares */
-    SB_CONVERTER, /* by I/O on a nugget that has another cipher */
+    SB_CONVERTER, /* by I/O on a nugget that has another cipher, or by a rekey */
     SB_TASKS,
 };
 
@@ -72,6 +72,7 @@ struct sb_volume {
     struct sb_commit *commit;
     struct sb_settler *settler;
     struct sb_converter *converter;
+    struct sb_rekeyer *rekeyer;
     struct sb_background *background;
 };
 

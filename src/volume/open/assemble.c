@@ -7,6 +7,7 @@
 #include "volume/core/store_io.h"
 #include "volume/open/background.h"
 #include "volume/regions/convert.h"
+#include "volume/regions/rekey.h"
 #include "volume/settle/settle.h"
 #include "volume/space/changes.h"
 #include "volume/space/spares.h"
@@ -51,7 +52,7 @@ enum sb_status sb_volume_equip(struct sb_volume *volume, const struct sb_open_op
 {
     if (sb_tree_new(volume, options->cache_bytes) != 0 || sb_commit_equip(volume) != 0 ||
         sb_changes_new(volume) != 0 || sb_settle_new(volume) != 0 ||
-        sb_convert_new(volume, options->forward) != 0)
+        sb_convert_new(volume, options->forward) != 0 || sb_rekey_new(volume) != 0)
         return out_of_memory(volume->store, error);
 
     unsigned usual = volume->counter ? volume->counter->default_bump : SB_BUMP_FLUSH;
@@ -64,6 +65,7 @@ void sb_volume_free(struct sb_volume *volume)
     if (!volume)
         return;
     sb_background_stop(volume);
+    free(volume->rekeyer);
     free(volume->converter);
     sb_settle_free(volume);
     sb_commit_free(volume);

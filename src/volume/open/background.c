@@ -5,6 +5,7 @@
 #include "base/clock.h"
 #include "volume/commit/commit.h"
 #include "volume/regions/convert.h"
+#include "volume/regions/rekey.h"
 #include "volume/settle/settle.h"
 
 enum {
@@ -50,6 +51,13 @@ static uint64_t commit_or_check(struct sb_volume *volume)
     return 0;
 }
 
+static uint64_t convert_and_rekey(struct sb_volume *volume)
+{
+    uint64_t converting = sb_convert_step(volume);
+    uint64_t rekeying = sb_rekey_step(volume);
+    return SB_MIN(converting, rekeying);
+}
+
 /* A step returns when to take the next: a time, UINT64_MAX once woken, or 0 if it may have waited.
  */
 static const struct {
@@ -58,7 +66,7 @@ static const struct {
 } tasks[SB_TASKS] = {
     [SB_COMMITTER] = {"sb-commit", commit_or_check},
     [SB_SETTLER] = {"sb-settle", sb_settle_step},
-    [SB_CONVERTER] = {"sb-convert", sb_convert_step},
+    [SB_CONVERTER] = {"sb-convert", convert_and_rekey},
 };
 
 static void *run(void *argument)

@@ -34,6 +34,13 @@ static enum sb_status take_over(struct sb_volume *volume, const struct sb_verdic
                        "sb-ctl counter set",
                        volume->counter->address, name, sb_term(READ_ONLY));
 
+    /* A rekey that was cut short leaves a header of each generation, until a bump kills one. */
+    sb_lock(volume);
+    enum sb_status healed = sb_heal_headers(volume, error);
+    sb_unlock(volume);
+    SB_TRY(healed);
+    sb_counter_keep_secret(volume->counter, false);
+
     uint64_t counter_version = sb_anchor_version(&verdict->value, volume->record.uuid);
     sb_commit_set_anchor(volume, &verdict->value);
     sb_commit_skip_past(volume, counter_version);
@@ -50,7 +57,6 @@ static enum sb_status take_over(struct sb_volume *volume, const struct sb_verdic
     /* A panic that was cut short may have left a destroyed key in some copy of the record. */
     SB_TRY(volume->record.region[0].destroyed ? sb_commit_to_both_places(volume, error)
                                               : sb_commit_and_bump(volume, error));
-    SB_TRY(sb_heal_headers(volume, error));
     sb_settle_find_parked(volume); /* If that fails, it says so, and writers try again. */
     /* At the store's end, the second copies can be found without the first. */
     if (sb_move_tail(volume, error) != SB_OK && sb_is_writable(volume))

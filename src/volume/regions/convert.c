@@ -5,6 +5,7 @@
 
 #include "base/clock.h"
 #include "volume/commit/commit.h"
+#include "volume/core/keys.h"
 #include "volume/io/change.h"
 
 enum {
@@ -64,6 +65,7 @@ int sb_convert_new(struct sb_volume *volume, unsigned forward)
 struct recipher {
     struct sb_change change;
     unsigned flakes;
+    int missed; /* why one of the old key generation could not be read */
 };
 
 /* A flake that cannot be read stays as it is. */
@@ -72,10 +74,12 @@ static int prepare_recipher(struct sb_volume *volume, struct sb_workspace *work,
 {
     struct recipher *recipher = SB_CONTAINER_OF(change, struct recipher, change);
     struct sb_span *span = work->spans;
+    bool destroyed = volume->record.region[span->region].destroyed; /* while this was waiting */
     for (unsigned i = 0; i < span->count; i++) {
         const struct sb_entry *entry = &span->flakes[i].entry;
-        span->flakes[i].chosen =
-            sb_holds_data(entry) && entry->cipher != the_region(volume)->cipher;
+        span->flakes[i].chosen = !destroyed && sb_holds_data(entry) &&
+                                 (entry->cipher != volume->record.region[span->region].cipher ||
+                                  entry->generation != sb_generation(volume));
     }
 
     sb_unlock(volume);
@@ -85,12 +89,27 @@ static int prepare_recipher(struct sb_volume *volume, struct sb_workspace *work,
     sb_lock(volume);
 
     recipher->flakes = 0;
+    recipher->missed = 0;
     for (unsigned i = 0; i < span->count; i++) {
+        if (span->flakes[i].error && span->flakes[i].entry.generation != sb_generation(volume))
+            recipher->missed = span->flakes[i].error;
         span->flakes[i].chosen &= span->flakes[i].error == 0;
         recipher->flakes += span->flakes[i].chosen;
     }
     change->plaintext = recipher->flakes ? work->buffer : NULL;
     return 0;
+}
+
+int sb_convert_flakes(struct sb_volume *volume, unsigned region, uint64_t first, unsigned count,
+                      int *missed)
+{
+    struct recipher recipher = {
+        .change = {1U << region, first, count, true, .prepare = prepare_recipher}};
+    int rc = sb_change_apply(volume, &recipher.change);
+    volume->statistics.converted_flakes += rc ? 0 : recipher.flakes;
+    volume->converter->mixed = flakes_to_convert(the_region(volume)) > 0;
+    *missed = recipher.missed;
+    return rc;
 }
 
 /* Converts the next written leaf in [*flake, end), and steps past it. */
@@ -103,13 +122,10 @@ static int convert_leaf(struct sb_volume *volume, uint64_t *flake, uint64_t end)
         return 0;
 
     unsigned count = sb_leaf_part(volume, *flake, end - *flake);
-    struct recipher recipher = {.change = {1, *flake, count, true, .prepare = prepare_recipher}};
-    int rc = sb_change_apply(volume, &recipher.change);
+    int rc = sb_convert_flakes(volume, 0, *flake, count, &(int){0});
     *flake += count;
     volume->converter->credit -=
         SB_MIN(volume->converter->credit, (uint64_t)count * SB_FLAKE_BYTES);
-    volume->statistics.converted_flakes += rc ? 0 : recipher.flakes;
-    volume->converter->mixed = flakes_to_convert(the_region(volume)) > 0;
     return rc == -EBADMSG ? 0 : rc; /* A damaged leaf is logged, and is for repair. */
 }
 

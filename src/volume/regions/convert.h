@@ -15,6 +15,13 @@ int sb_convert_new(struct sb_volume *volume, unsigned forward);
 /* Whenever the active cipher has changed. */
 void sb_convert_restart(struct sb_volume *volume);
 
+/*
+ * Brings flakes of one leaf under their region's cipher and present key. One that cannot be read
+ * stays as it is; if it has the old key, `*missed` is its error.
+ */
+int sb_convert_flakes(struct sb_volume *volume, unsigned region, uint64_t first, unsigned count,
+                      int *missed);
+
 void sb_convert_touch(struct sb_volume *volume, uint64_t length, uint64_t offset, bool is_read);
 
 /* The converter's task. Does a little that is due. Returns when to call again: 0, a time, or

@@ -175,7 +175,7 @@ static void forget_mirrors(struct sb_volume *volume)
     for (unsigned i = 0; i < mirrors; i++)
         sb_claim_region(volume, &claims[i], i);
     sb_record_drop_mirror_keys(&volume->record);
-    sb_wipe(volume->secrets->region_keys, (size_t)mirrors * SB_KEY_BYTES);
+    sb_wipe(volume->secrets->region_keys, mirrors * sizeof(*volume->secrets->region_keys));
     for (unsigned i = 0; i < mirrors; i++)
         sb_claim_drop(&volume->claims, &claims[i]);
     sb_workspaces_forget(volume);

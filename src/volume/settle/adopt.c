@@ -130,9 +130,10 @@ void sb_adopt(struct sb_volume *volume, struct sb_workspace *work, unsigned spar
     /* The spare may have changed hands during those waits. */
     uint64_t holder = 0;
     unsigned in_spare = sb_spares_in_order(volume->spares, spare, &holder);
+    bool scrubbing = volume->record.rekey.stage == SB_REKEY_SCRUBBING; /* See scrub.h. */
     if (nugget.leaves == leaves && holder == nugget.number &&
         in_spare > flakes_at_home(layout, &nugget) &&
-        !brings_homes_together(volume, &nugget, &mirrors, spare)) {
+        !brings_homes_together(volume, &nugget, &mirrors, spare) && !scrubbing) {
         for (unsigned i = 0; i < leaves; i++)
             sb_tree_preserve(volume, nugget.leaf[i]);
         exchange_places(volume, &nugget, spare);

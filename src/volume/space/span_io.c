@@ -14,7 +14,7 @@ static void derive_key(uint8_t key[static SB_KEY_BYTES], const struct sb_volume 
     sb_put_le64(fields, span->first / SB_NUGGET_FLAKES);
     sb_put_le32(fields + 8, entry->cipher);
     memcpy(fields + 12, entry->keycount, SB_KEYCOUNT_BYTES);
-    const uint8_t *region_key = volume->secrets->region_keys[span->region];
+    const uint8_t *region_key = volume->secrets->region_keys[span->region][entry->generation];
     /* A panic cannot reach an engine that is at work, so none may remember a mirror's key. */
     if (volume->record.strategy == SB_MIRRORED)
         sb_derive(key, region_key, "flake", fields, sizeof(fields));
@@ -153,13 +153,14 @@ int sb_span_fetch(struct sb_volume *volume, struct sb_workspace *work, struct sb
 int sb_span_seal(struct sb_volume *volume, struct sb_workspace *work, struct sb_span *span,
                  unsigned cipher, const uint8_t *plaintext)
 {
-    struct sb_entry sealing = {.cipher = (uint8_t)cipher};
+    struct sb_entry sealing = {.cipher = (uint8_t)cipher, .generation = sb_generation(volume)};
     sb_next_keycount(volume, sealing.keycount);
     for (unsigned i = 0; i < span->count; i++) {
         struct sb_span_flake *flake = &span->flakes[i];
         if (flake->chosen) {
             flake->error = 0;
             flake->entry.cipher = sealing.cipher;
+            flake->entry.generation = sealing.generation;
             memcpy(flake->entry.keycount, sealing.keycount, SB_KEYCOUNT_BYTES);
         }
     }

@@ -216,6 +216,22 @@ bool sb_spares_hold_emptied(struct sb_spares *spares, unsigned spare)
     return true;
 }
 
+struct sb_bits sb_spares_hold_free(struct sb_spares *spares, unsigned spare)
+{
+    struct sb_spare *it = &spares->spare[spare];
+    struct sb_bits places = unavailable(it);
+    for (unsigned i = 0; i < SB_BITS_WORDS; i++)
+        places.words[i] = ~places.words[i];
+    it->held.flight = sb_bits_or(&it->held.flight, &places);
+    return places;
+}
+
+void sb_spares_end_hold(struct sb_spares *spares, unsigned spare, const struct sb_bits *places)
+{
+    for (unsigned i = 0; i < SB_BITS_WORDS; i++)
+        spares->spare[spare].held.flight.words[i] &= ~places->words[i];
+}
+
 void sb_spares_close_transaction(struct sb_spares *spares)
 {
     for (unsigned i = 0; i < spares->count; i++)

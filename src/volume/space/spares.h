@@ -93,6 +93,10 @@ void sb_spares_let_go_of(struct sb_spares *spares, uint64_t first, unsigned coun
 /* Holds all of a spare until the commit in flight has finished, if that commit empties it. */
 bool sb_spares_hold_emptied(struct sb_spares *spares, unsigned spare);
 
+/* With the commit token. Keeps writers out of a spare's free places, and says which those are. */
+struct sb_bits sb_spares_hold_free(struct sb_spares *spares, unsigned spare);
+void sb_spares_end_hold(struct sb_spares *spares, unsigned spare, const struct sb_bits *places);
+
 void sb_spares_close_transaction(struct sb_spares *spares);
 void sb_spares_finish_commit(struct sb_spares *spares);
 

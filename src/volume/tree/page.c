@@ -13,7 +13,8 @@ static void derive_key(uint8_t key[static SB_KEY_BYTES], const struct sb_volume 
     sb_put_le32(fields, level);
     sb_put_le64(fields + 4, index);
     memcpy(fields + 12, link->keycount, SB_KEYCOUNT_BYTES);
-    sb_derive(key, volume->secrets->tree_key, "page", fields, sizeof(fields));
+    sb_derive(key, volume->secrets->tree_keys[sb_generation_of(link->flags)], "page", fields,
+              sizeof(fields));
 }
 
 static bool has_parked(const struct sb_layout *layout, unsigned level, const uint8_t *data)
@@ -30,6 +31,7 @@ int sb_page_seal(struct sb_volume *volume, struct sb_workspace *work, unsigned l
                  uint64_t index, uint8_t data[static SB_BLOCK_BYTES], struct sb_link *link)
 {
     link->flags = (uint8_t)(SB_WRITTEN | SB_JOURNAL | (~link->flags & SB_TWIN) |
+                            sb_generation(volume) * SB_GENERATION |
                             (has_parked(&volume->layout, level, data) ? SB_PARKED_BELOW : 0));
     sb_next_keycount(volume, link->keycount);
 
