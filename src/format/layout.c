@@ -106,6 +106,11 @@ uint64_t sb_record_offset(uint64_t end, unsigned place, unsigned copy)
     return (copy && end ? end - 256 * SB_KIB : copy * SB_MIB) + 64 * SB_KIB * (1 + place);
 }
 
+uint64_t sb_mark_offset(uint64_t end, bool has_journal)
+{
+    return end && has_journal ? end - 8 * SB_KIB : SB_MARK_OFFSET;
+}
+
 uint64_t sb_log_offset(uint64_t end, unsigned index, unsigned copy)
 {
     return (copy ? end - SB_TAIL_COPIES_BYTES : 1536 * SB_KIB) + (uint64_t)index * SB_BLOCK_BYTES;

@@ -88,6 +88,11 @@ uint64_t sb_layout_store_bytes(const struct sb_layout *layout, uint64_t nuggets)
 /* `end` is as in the layout. */
 uint64_t sb_header_offset(uint64_t end, unsigned copy);
 uint64_t sb_record_offset(uint64_t end, unsigned place, unsigned copy);
+/*
+ * The mark of a commit that wrote flakes lies far from the spares, where those mostly are: damage
+ * to both would make it look unfinished.
+ */
+uint64_t sb_mark_offset(uint64_t end, bool has_journal);
 uint64_t sb_log_offset(uint64_t end, unsigned index, unsigned copy);
 uint64_t sb_slot_offset(const struct sb_layout *layout, uint64_t slot);
 uint64_t sb_page_offset(const struct sb_layout *layout, unsigned level, uint64_t index,

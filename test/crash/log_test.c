@@ -123,6 +123,23 @@ static void damage_to_a_finished_delta_costs_only_its_flake(void **state)
     }
 }
 
+/* With a timed bump, only the mark knows that the last delta finished. */
+static void damage_to_the_front_drops_no_flush(void **state)
+{
+    struct fixture *fixture = *state;
+    static const uint8_t zeros[4 * SB_MIB];
+    fixture_write(fixture, 0, 1, 1);
+    fixture->options.bump = 3600;
+    reopen(fixture);
+    fixture_write(fixture, 0, 2, 2);
+    fixture_flush(fixture);
+    assert_in_range(fixture_locate(fixture, 0), 0, sizeof(zeros) - 1);
+    fixture_kill(fixture);
+    sim_poke(fixture->sim, zeros, sizeof(zeros), 0);
+    fixture_open(fixture);
+    fixture_expect(fixture, 1, 1, 2);
+}
+
 static void a_read_only_open_replays_in_the_smallest_cache(void **state)
 {
     struct fixture *fixture = *state;
@@ -346,6 +363,7 @@ int main(int argc, char **argv)
         STAGED_2(an_adoption_is_never_left_to_a_delta),
         STAGED_2(a_last_delta_without_its_flake_is_dropped),
         STAGED_2(damage_to_a_finished_delta_costs_only_its_flake),
+        STAGED_2(damage_to_the_front_drops_no_flush),
         STAGED_2(a_read_only_open_replays_in_the_smallest_cache),
         STAGED_2(an_unwritable_log_stops_no_flush),
         STAGED_2(an_unreadable_log_is_an_error_and_no_alarm),

@@ -235,17 +235,21 @@ static int write_out(struct sb_volume *volume)
     return rc;
 }
 
-void sb_commit_mark(struct sb_volume *volume, const uint8_t hash[static SB_HASH_BYTES])
+void sb_commit_mark(struct sb_volume *volume, const uint8_t hash[static SB_HASH_BYTES],
+                    bool has_journal)
 {
     uint8_t *mark = sb_own_workspace(volume, SB_COMMITTER)->block;
     sb_mark_encode(mark, hash, sb_master(volume));
     /* Without the mark, the next open checks this commit instead: it is no loss. */
-    sb_save(volume, &(struct sb_io){mark, SB_BLOCK_BYTES, SB_MARK_OFFSET}, 1);
+    sb_save(volume,
+            &(struct sb_io){mark, SB_BLOCK_BYTES, sb_mark_offset(volume->layout.end, has_journal)},
+            1);
 }
 
 void sb_commit_mark_closed(struct sb_volume *volume)
 {
-    sb_commit_mark(volume, sb_tip_hash(&volume->commit->last.record));
+    const struct sb_record *last = &volume->commit->last.record;
+    sb_commit_mark(volume, sb_tip_hash(last), sb_record_has_journal(last));
 }
 
 /* Step 4. Only the first try backs off: later ones fail at once, and come again. */
@@ -255,7 +259,7 @@ int sb_commit_confirm(struct sb_volume *volume, uint64_t version, const uint8_t 
     struct sb_commit *commit = volume->commit;
     if (!commit->bumps) {
         if (has_journal)
-            sb_commit_mark(volume, hash);
+            sb_commit_mark(volume, hash, true);
         return 0;
     }
 
@@ -343,7 +347,7 @@ void sb_commit_mark_late(struct sb_volume *volume)
         return;
     volume->commit->last_wants_mark = false;
     sb_unlock(volume);
-    sb_commit_mark(volume, sb_tip_hash(&volume->commit->last.record));
+    sb_commit_mark(volume, sb_tip_hash(&volume->commit->last.record), true);
     sb_lock(volume);
 }
 

@@ -83,7 +83,8 @@ int sb_commit_make_room(struct sb_volume *volume);
 bool sb_commit_must_make_room(const struct sb_volume *volume);
 
 /* With the token, and without the lock. Writes the mark that says that this commit finished. */
-void sb_commit_mark(struct sb_volume *volume, const uint8_t hash[static SB_HASH_BYTES]);
+void sb_commit_mark(struct sb_volume *volume, const uint8_t hash[static SB_HASH_BYTES],
+                    bool has_journal);
 
 /*
  * Before a volume that has just committed nothing is freed; needs no lock. Only this marks an

@@ -148,8 +148,9 @@ bool sb_recover_is_marked(struct sb_volume *volume, const struct sb_record *reco
     uint8_t expected[SB_BLOCK_BYTES];
     uint8_t found[SB_BLOCK_BYTES];
     unsigned readings = 0;
+    uint64_t offset = sb_mark_offset(volume->layout.end, sb_record_has_journal(record));
     sb_mark_encode(expected, sb_tip_hash(record), sb_master(volume));
-    while (sb_load(volume, &(struct sb_io){found, SB_BLOCK_BYTES, SB_MARK_OFFSET}, 1) != 0 ||
+    while (sb_load(volume, &(struct sb_io){found, SB_BLOCK_BYTES, offset}, 1) != 0 ||
            !sb_equal(found, expected, SB_BLOCK_BYTES))
         if (!sb_read_again(volume->store, &readings))
             return false;

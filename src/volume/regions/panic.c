@@ -239,6 +239,6 @@ enum sb_status sb_panic_unopened(struct sb_volume *volume, struct sb_error *erro
     bool closed = sb_recover_was_closed(volume, &survey.found[0].record);
     SB_TRY(warn_of_keys(overwrite_keys(volume, &survey, NULL, error), error));
     if (closed && sb_survey_records(&survey, volume->store, sb_master(volume), error) == SB_OK)
-        sb_commit_mark(volume, survey.found[0].record.hash);
+        sb_commit_mark(volume, survey.found[0].record.hash, false);
     return SB_OK;
 }
