@@ -240,6 +240,34 @@ static void nothing_is_left_behind_a_stream(void **state)
     assert_int_equal(count_old_blocks(fixture->sim, &old), 0);
 }
 
+static void nothing_is_left_to_a_discard(void **state)
+{
+    struct fixture *fixture = *state;
+    start(fixture, 12 * SB_MIB, SB_FORWARD);
+    fixture->options.discard = true;
+    fixture_write(fixture, 0, 8, 1);
+    struct sb_keyring old = begin(fixture);
+    while (fixture->volume->record.rekey.stage != SB_REKEY_SCRUBBING)
+        take_steps(fixture, 1);
+    sim_fail(fixture->sim, SIM_DISCARD, (struct sim_fault){.times = SIM_FOREVER});
+    assert_int_equal(sb_volume_zero(fixture->volume, 0, SB_MIB, 0), 0);
+    finish(fixture);
+    assert_int_equal(count_old_blocks(fixture->sim, &old), 0);
+}
+
+static void a_block_that_cannot_be_zeroed_is_reported(void **state)
+{
+    struct fixture *fixture = *state;
+    start(fixture, 12 * SB_MIB, SB_FORWARD);
+    fixture_write(fixture, 0, 8, 1);
+    uint64_t place = fixture_locate(fixture, 3);
+    struct sb_keyring old = begin(fixture);
+    sim_fail_range(fixture->sim, SIM_WRITE, place, SB_FLAKE_BYTES);
+    assert_fails(try_finish(fixture), SB_IO, &fixture->error, "could not be overwritten");
+    assert_false(fixture_info(fixture).summary.rekeying);
+    assert_int_equal(count_old_blocks(fixture->sim, &old), 1);
+}
+
 static void keep_clone(void *context, struct sim *sim, const struct sim_event *event)
 {
     struct sim **clones = context;
@@ -485,6 +513,8 @@ int main(int argc, char **argv)
         STAGED(nothing_of_the_old_keys_is_left),
         STAGED(nothing_is_left_behind_a_stream),
         STAGED(nothing_is_left_in_a_volume_that_grew),
+        STAGED(nothing_is_left_to_a_discard),
+        STAGED(a_block_that_cannot_be_zeroed_is_reported),
         STAGED(no_cut_ends_a_rekey_early),
         STAGED(a_page_with_nothing_below_it_gets_the_new_key),
         STAGED(an_unreadable_flake_keeps_its_key),

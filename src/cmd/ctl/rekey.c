@@ -132,7 +132,7 @@ static enum sb_status rekey(struct target *target, struct secret *key, struct sb
                        "wrong key for %s; the new key opens it already, and no rekey is under way",
                        target->backing);
     if (repeated || (state.under_way && (!new_key.length || is_same_key(key, &new_key))))
-        say("Resuming the rekey of %s.", target->backing);
+        say("Resuming the rekey of %s; its master key is not replaced again.", target->backing);
     else
         SB_TRY(replace_keys(target, key, &new_key, &state, error));
     return finish(target, error);

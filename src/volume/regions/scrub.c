@@ -100,10 +100,7 @@ static int zero_area(struct scrubber *scrubber, const struct area *area, bool ma
     return rc;
 }
 
-/*
- * A place that is held was in use a moment ago, and so has no old ciphertext; unless it is held
- * only to be discarded. Then a commit must come first: -EAGAIN.
- */
+/* A place that is held was in use a moment ago, and so has no old ciphertext. */
 static int scrub_homes(struct scrubber *scrubber, uint64_t leaf)
 {
     struct sb_volume *volume = scrubber->volume;
@@ -120,11 +117,8 @@ static int scrub_homes(struct scrubber *scrubber, uint64_t leaf)
             sb_slot_offset(&volume->layout, slot) + span->first % SB_NUGGET_FLAKES * SB_FLAKE_BYTES,
         .blocks = count,
     };
-    for (unsigned i = 0; i < count; i++) {
+    for (unsigned i = 0; i < count; i++)
         area.kept[i] = !sb_span_home_is_free(span, i);
-        if (area.kept[i] && volume->discard && span->flakes[i].entry.state != SB_HOME)
-            rc = -EAGAIN;
-    }
     if (home == SB_UNKNOWN_HOME)
         rc = -EBADMSG; /* A repair was cut short. */
     rc = rc ? rc : zero_area(scrubber, &area, true);
@@ -295,7 +289,7 @@ static int scrub_leaf(struct sb_volume *volume, struct sb_scrub *scrub, uint64_t
     rc = scrub_homes(&scrubber, scrub->position);
     sb_workspace_return(volume, scrubber.work);
     scrub->position += rc == 0;
-    return rc == -EAGAIN ? sb_commit_changes(volume) : rc;
+    return rc;
 }
 
 uint64_t sb_scrub_end(const struct sb_volume *volume)

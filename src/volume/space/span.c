@@ -197,7 +197,9 @@ static void let_go(struct sb_volume *volume, const struct sb_span *span, unsigne
     bool hold = !old->journal || volume->logged || discard;
     if (old->state == SB_PARKED)
         sb_spares_let_go(volume->spares, old->place, hold);
-    if (old->state == SB_HOME ? hold : discard)
+    /* Scrubbing passes over what is held, and a discard may leave the content. */
+    bool scrubbing = volume->record.rekey.stage == SB_REKEY_SCRUBBING;
+    if (old->state == SB_HOME ? hold : discard && !scrubbing)
         sb_bit_put(&span->leaf->held.open, index_of(span, i), true);
 
     uint64_t *count = &volume->record.region[span->region].flakes[old->cipher];

@@ -2,7 +2,6 @@
 
 #include <errno.h>
 
-#include "volume/core/keys.h"
 #include "volume/core/store_io.h"
 #include "volume/space/spares.h"
 #include "volume/tree/page.h"
@@ -80,9 +79,7 @@ void sb_table_take(struct sb_table *table, struct sb_volume *volume, struct sb_r
     for (unsigned i = 0; i < record->table_pages; i++) {
         unsigned first = i * SB_TABLE_PAGE_SPARES;
         unsigned end = SB_MIN(first + SB_TABLE_PAGE_SPARES, spares->count);
-        uint8_t flags = record->table[i].flags;
-        table->changed[i] = table->rewrite || (flags & SB_WRITTEN &&
-                                               sb_generation_of(flags) != sb_generation(volume));
+        table->changed[i] = table->rewrite;
         for (unsigned spare = first; spare < end; spare++)
             table->changed[i] |= sb_spares_take_change(spares, spare);
         if (!table->changed[i])
