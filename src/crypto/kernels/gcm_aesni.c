@@ -27,7 +27,7 @@ SB_INLINE __m128i sum_lanes(vec blocks)
 /* The intrinsic would load each round key apart, or keep them all on the stack. */
 SB_INLINE vec round_of(vec blocks, const vec *key)
 {
-    __asm__ volatile("vaesenc %1, %0, %0" : "+x"(blocks) : "m"(*key));
+    __asm__ volatile("vaesenc %2, %1, %0" : "=x"(blocks) : "x"(blocks), "m"(*key));
     return blocks;
 }
 

@@ -59,7 +59,7 @@ SB_INLINE __m128i reversed_block(__m128i block)
 
 SB_INLINE vec reversed(vec blocks)
 {
-    __asm__("vpshufb %1, %0, %0" : "+x"(blocks) : "m"(*(const vec *)&reversal));
+    __asm__("vpshufb %2, %1, %0" : "=x"(blocks) : "x"(blocks), "m"(*(const vec *)&reversal));
     return blocks;
 }
 
@@ -144,6 +144,7 @@ struct pass {
 /* Adds vector `i` of a stride. The last to come must be the first, which takes in the hash. */
 SB_INLINE void hash_vector(struct pass *pass, const uint8_t *stride, size_t i)
 {
+    __asm__ volatile("" : "+r"(pass->key)); /* or GCC keeps each operand's address on the stack */
     const uint8_t *power = pass->key->powers[i * LANES];
     const uint8_t *lowered = pass->key->lowered[i * LANES];
     vec blocks = reversed(load(stride + i * sizeof(vec)));
@@ -199,9 +200,9 @@ SB_INLINE void crypt_stride(struct pass *pass, uint8_t *out, const uint8_t *in, 
             hash_vector(pass, hashed, VECTORS - 1 - round);
     }
     SB_UNROLLED_FOR (i, VECTORS) {
-        __asm__ volatile("vaesenclast %1, %0, %0"
-                         : "+x"(x[i])
-                         : "m"(*(const vec *)pass->key->rounds[ROUNDS]));
+        __asm__ volatile("vaesenclast %2, %1, %0"
+                         : "=x"(x[i])
+                         : "x"(x[i]), "m"(*(const vec *)pass->key->rounds[ROUNDS]));
         x[i] ^= load(in + i * sizeof(vec));
         memcpy(out + i * sizeof(vec), &x[i], sizeof(vec));
     }
