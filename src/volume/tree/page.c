@@ -7,13 +7,14 @@
 #include "volume/core/store_io.h"
 
 static void derive_key(uint8_t key[static SB_KEY_BYTES], const struct sb_volume *volume,
-                       unsigned level, uint64_t index, const struct sb_link *link)
+                       struct sb_workspace *work, unsigned level, uint64_t index,
+                       const struct sb_link *link)
 {
     uint8_t fields[12 + SB_KEYCOUNT_BYTES];
     sb_put_le32(fields, level);
     sb_put_le64(fields + 4, index);
     memcpy(fields + 12, link->keycount, SB_KEYCOUNT_BYTES);
-    sb_derive(key, volume->secrets->tree_key, "page", fields, sizeof(fields));
+    sb_engine_derive(work->engine, key, volume->secrets->tree_key, "page", fields, sizeof(fields));
 }
 
 static bool has_parked(const struct sb_layout *layout, unsigned level, const uint8_t *data)
@@ -34,7 +35,7 @@ int sb_page_seal(struct sb_volume *volume, struct sb_workspace *work, unsigned l
     sb_next_keycount(volume, link->keycount);
 
     uint8_t key[SB_KEY_BYTES];
-    derive_key(key, volume, level, index, link);
+    derive_key(key, volume, work, level, index, link);
     struct sb_run run = {.key = key, .count = 1, .in = data, .out = data, .tags = &link->tag};
     int rc = sb_cipher_seal(work->engine, sb_cipher_by_id(SB_CHACHA20), &run);
     sb_wipe(key, sizeof(key));
@@ -59,7 +60,7 @@ int sb_page_open(struct sb_volume *volume, struct sb_workspace *work, unsigned l
     uint8_t tag[SB_TAG_BYTES];
     bool bad;
     memcpy(tag, link->tag, sizeof(tag));
-    derive_key(key, volume, level, index, link);
+    derive_key(key, volume, work, level, index, link);
     struct sb_run run = {.key = key, .count = 1, .in = data, .out = data, .tags = &tag};
     int rc = sb_cipher_open(work->engine, sb_cipher_by_id(SB_CHACHA20), &run, &bad);
     sb_wipe(key, sizeof(key));
