@@ -40,8 +40,9 @@ eventually test ! -e pid
 # One that still serves a socket stays, and gives the device's name up to the next.
 format --size 16M first.sb
 format --size 16M second.sb
-serve --socket first.sock first.sb ${DEV}0
+serve --pid-file pid --socket first.sock first.sb ${DEV}0
 disconnect 0
+(($(awk '/^VmRSS/ {print $2}' "/proc/$(<pid)/status") < 128 << 10))
 eventually serve second.sb ${DEV}0
 sb-ctl status ${DEV}0 | grep -q second.sb
 sb-ctl close first.sb
