@@ -2,6 +2,14 @@
 # What sb-daemon keeps when it has kernel devices, and that it still works under its filter.
 . test/guest/lib.sh
 
+# Locking also brings in all of every shared library, which is not counted here.
+check_memory() {
+	local resident
+	resident=$(awk '/^RssAnon/ {print $2}' "/proc/$(<pid)/status")
+	echo "resident: $resident KiB"
+	((resident < 128 << 10)) || fail "the daemon takes more than 128 MiB"
+}
+
 modprobe -a "$DRIVER" algif_skcipher ecb
 format --strategy selective --cipher chacha20,aes-256-xts --size 16M,8M disk.sb
 exits 1 serve disk.sb chacha8=${DEV}0
@@ -20,8 +28,7 @@ for thread in "/proc/$pid/task"/*; do
 done
 locked=$(awk '/^VmLck/ {print $2}' "/proc/$pid/status")
 ((locked > 16384)) || fail "only $locked KiB are locked"
-resident=$(awk '/^VmRSS/ {print $2}' "/proc/$pid/status")
-((resident < 128 << 10)) || fail "it takes $resident KiB"
+check_memory
 
 noise 1M data
 dd if=data of=${DEV}1 bs=1M oflag=direct conv=fsync status=none
@@ -38,11 +45,11 @@ disconnect 0
 eventually test ! -e pid
 
 # One that still serves a socket stays, and gives the device's name up to the next.
-format --size 16M first.sb
+format --size 16G first.sb
 format --size 16M second.sb
 serve --pid-file pid --socket first.sock first.sb ${DEV}0
 disconnect 0
-(($(awk '/^VmRSS/ {print $2}' "/proc/$(<pid)/status") < 128 << 10))
+check_memory
 eventually serve second.sb ${DEV}0
 sb-ctl status ${DEV}0 | grep -q second.sb
 sb-ctl close first.sb

@@ -32,7 +32,8 @@ struct daemon {
     const char *socket; /* likewise, or NULL */
     struct sb_store *store;
     struct sb_volume *volume;
-    struct sb_server *server; /* NULL if nothing speaks NBD */
+    bool speaks_nbd; /* on a socket or to a device; otherwise there is no server */
+    struct sb_server *server;
     struct sb_export exports[SB_MAX_EXPORTS];
     struct attachment attachments[SB_MAX_EXPORTS];
     unsigned attached;

@@ -155,14 +155,6 @@ static enum sb_status catch_signals(struct service *service, struct sb_error *er
     return SB_OK;
 }
 
-static bool needs_server(const struct service *service)
-{
-    bool needed = service->launch.sockets > 0 || given(&service->arguments, OPT_SOCKET);
-    for (unsigned i = 0; i < service->daemon.attached; i++)
-        needed |= service->daemon.attachments[i].choice.driver->needs_server;
-    return needed;
-}
-
 static enum sb_status attach(struct service *service, struct attachment *attachment,
                              struct sb_error *error)
 {
@@ -194,7 +186,7 @@ static enum sb_status start_serving(struct service *service, struct sb_error *er
 {
     struct daemon *daemon = &service->daemon;
     daemon_make_exports(daemon, service->launch.by_client);
-    if (needs_server(service))
+    if (daemon->speaks_nbd)
         SB_TRY(daemon_start_server(daemon, error));
     SB_TRY(plan_attachments(daemon, error));
     daemon_hold_requests(daemon);

@@ -73,6 +73,21 @@ static enum sb_status plan_devices(struct daemon *daemon, const struct arguments
     return SB_OK;
 }
 
+/* With two front ends, the second's memory comes out of the cache, to stay under 128 MiB. */
+static void plan_front_ends(struct daemon *daemon, struct sb_open_options *options, bool has_socket)
+{
+    bool has_other = false;
+    daemon->speaks_nbd = has_socket;
+    for (unsigned i = 0; i < daemon->attached; i++) {
+        bool needs_server = daemon->attachments[i].choice.driver->needs_server;
+        daemon->speaks_nbd |= needs_server;
+        has_other |= !needs_server;
+    }
+    if (daemon->speaks_nbd && has_other && options->cache_bytes == 0)
+        options->cache_bytes = 24 * SB_MIB;
+    options->uncached = !has_socket; /* the kernel caches its own devices */
+}
+
 enum sb_status plan_daemon(struct daemon *daemon, struct sb_open_options *options,
                            const struct arguments *arguments, bool activated,
                            struct sb_error *error)
@@ -94,13 +109,13 @@ enum sb_status plan_daemon(struct daemon *daemon, struct sb_open_options *option
         .force = given(arguments, OPT_FORCE),
         .check = given(arguments, OPT_VERIFY) ? sb_volume_require_whole : NULL,
         .discard = given(arguments, OPT_DISCARD),
-        .uncached = !text[OPT_SOCKET] && !activated, /* the kernel caches its own devices */
         .forward = (unsigned)arguments->number[OPT_FORWARD],
         .cache_bytes = (size_t)arguments->number[OPT_CACHE_SIZE],
     };
     SB_TRY(parse_bump(&options->bump, text[OPT_BUMP], error));
     SB_TRY(key_check_options(arguments, error));
     SB_TRY(plan_devices(daemon, arguments, error));
+    plan_front_ends(daemon, options, text[OPT_SOCKET] || activated);
     if (text[OPT_PID_FILE])
         SB_TRY(pid_file_check(text[OPT_PID_FILE], error));
     return SB_OK;
