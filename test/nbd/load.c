@@ -146,7 +146,7 @@ static void one_connection_keeps_a_slow_store_busy(void **state)
 static void reads_pass_writes_that_are_held_back(void **state)
 {
     enum {
-        WRITES = 64
+        WRITES = 48
     };
     struct harness *harness = *state;
     struct ram *disk = &harness->disk;
@@ -390,9 +390,9 @@ static void dropped_handshakes_leak_nothing(void **state)
     EVENTUALLY(harness_info(harness).clients == 1);
     assert_int_equal(count_descriptors(), descriptors + 2);
 
-    send_reads(fd, 1, 21 * SB_MIB); /* in one pass only if every buffer can be borrowed */
-    expect_reads(harness, fd, 1, 21 * SB_MIB);
-    assert_int_equal(ram_count(&harness->disk, &harness->disk.reads), 21 * 8);
+    send_reads(fd, 1, 14 * SB_MIB); /* in one pass only if every buffer can be borrowed */
+    expect_reads(harness, fd, 1, 14 * SB_MIB);
+    assert_int_equal(ram_count(&harness->disk, &harness->disk.reads), 14 * 8);
 }
 
 static void the_limit_on_connections_favours_those_that_finish_the_handshake(void **state)

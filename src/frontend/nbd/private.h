@@ -24,7 +24,7 @@
 
 enum {
     SB_PIECE_BYTES = 128 << 10,
-    SB_PIECES = 296,
+    SB_PIECES = 240,
     SB_INBOX_BYTES = 16 << 10,
     SB_REQUESTS = 128, /* unanswered on one connection; as deep as the kernel's queue */
     SB_SLOTS = SB_MAX_CONNECTIONS + SB_MAX_EXPORTS,

@@ -14,7 +14,7 @@
 #include "base/util.h"
 #include "frontend/nbd/private.h"
 
-static_assert(sizeof(struct sb_server) <= 40 * SB_MIB, "the documented limit on memory");
+static_assert(sizeof(struct sb_server) <= 33 * SB_MIB, "the documented limit on memory");
 
 static enum sb_status check_exports(const struct sb_export *exports, unsigned count,
                                     struct sb_error *error)
