@@ -31,9 +31,8 @@ static int reach_leaf(const struct replay *replay, uint64_t leaf, struct sb_page
         rc = sb_tree_get(volume, replay->work, level, index, page);
         if (rc == -EBADMSG || (rc == -EIO && replay->force)) {
             sb_tree_give_up(volume, parent, index);
-            /* The table lists flakes that are now lost. The leaves are searched instead. */
-            sb_spares_forget(volume->spares);
-            sb_spares_set_known(volume->spares, false);
+            uint64_t flakes = sb_first_leaf(level, 1) * volume->layout.leaf_flakes;
+            sb_spares_let_go_of_flakes(volume->spares, index * flakes, flakes);
             rc = sb_tree_get(volume, replay->work, level, index, page);
         }
         sb_tree_put(volume, parent);

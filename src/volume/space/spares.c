@@ -207,6 +207,15 @@ void sb_spares_let_go_of(struct sb_spares *spares, uint64_t first, unsigned coun
                 sb_spares_let_go(spares, spare * SB_NUGGET_FLAKES + i, true);
 }
 
+void sb_spares_let_go_of_flakes(struct sb_spares *spares, uint64_t first, uint64_t count)
+{
+    for (unsigned spare = 0; spare < spares->count; spare++)
+        for (unsigned i = 0; i < SB_NUGGET_FLAKES; i++)
+            if (sb_bit(&spares->spare[spare].parked, i) &&
+                spares->holders[spare][i] - first < count)
+                sb_spares_let_go(spares, spare * SB_NUGGET_FLAKES + i, true);
+}
+
 bool sb_spares_hold_emptied(struct sb_spares *spares, unsigned spare)
 {
     struct sb_spare *it = &spares->spare[spare];

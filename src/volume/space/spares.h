@@ -90,6 +90,9 @@ void sb_spares_let_go(struct sb_spares *spares, unsigned place, bool hold);
 /* Lets go of, and holds, the places of these flakes, whose entries are gone. */
 void sb_spares_let_go_of(struct sb_spares *spares, uint64_t first, unsigned count);
 
+/* The same, holding, for every flake of a range that is parked. */
+void sb_spares_let_go_of_flakes(struct sb_spares *spares, uint64_t first, uint64_t count);
+
 /* Holds all of a spare until the commit in flight has finished, if that commit empties it. */
 bool sb_spares_hold_emptied(struct sb_spares *spares, unsigned spare);
 
