@@ -99,8 +99,9 @@ def test_a_luks_file_is_refused(box, version):
 
 
 @pytest.mark.parametrize("first_header", ["intact", "gone"])
-def test_a_volume_is_refused_with_a_recipe_that_works(box, plain, first_header):
-    old = box.format("--from", plain, name="old.sb")
+@pytest.mark.parametrize("version", [1, 2])
+def test_a_volume_is_refused_with_a_recipe_that_works(box, plain, version, first_header):
+    old = box.format("--format", version, "--from", plain, name="old.sb")
     if first_header == "gone":
         overwrite(old.path, 0, bytes(4096))
     message, command, source = refusal(box, "old.sb")

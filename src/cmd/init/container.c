@@ -79,11 +79,13 @@ static bool has_magic(const struct sample *sample, const struct magic *magic)
            memcmp(bytes, magic->bytes, magic->length) == 0;
 }
 
-static bool has_header(const struct sample *sample, unsigned copy)
+/* With an `end`, only the header of a volume that ends there, and so starts where the source does.
+ */
+static bool has_header(const struct sample *sample, uint64_t end, unsigned copy)
 {
     struct sb_header_block block;
-    return sb_pread_all(sample->fd, &block, sizeof(block), sb_header_offset(0, copy)) == 0 &&
-           sb_header_recognise(&block);
+    return sb_pread_all(sample->fd, &block, sizeof(block), sb_header_offset(end, copy)) == 0 &&
+           sb_header_recognise(&block) && (!end || sb_header_end(&block) == end);
 }
 
 static const struct container *identify(const struct sample *sample, blkid_probe probe)
@@ -91,7 +93,7 @@ static const struct container *identify(const struct sample *sample, blkid_probe
     for (size_t i = 0; i < SB_COUNT_OF(magics); i++)
         if (has_magic(sample, &magics[i]))
             return &magics[i].container;
-    if (has_header(sample, 0))
+    if (has_header(sample, 0, 0))
         return &strongbox;
 
     const char *type = superblock_value(probe, "TYPE");
@@ -99,9 +101,11 @@ static const struct container *identify(const struct sample *sample, blkid_probe
         if (strcmp(type, superblocks[i].type) == 0)
             return &superblocks[i].container;
 
-    /* The second header lies just where a first partition starts, which may hold a volume. */
-    return !type[0] && has_header(sample, 1) && !blkid_probe_get_partitions(probe) ? &strongbox
-                                                                                   : NULL;
+    /* Format 1's second header lies just where a first partition starts, which may hold a volume.
+     */
+    uint64_t end = sample->source->size / SB_BLOCK_BYTES * SB_BLOCK_BYTES;
+    bool second = has_header(sample, 0, 1) || has_header(sample, end, 1);
+    return !type[0] && second && !blkid_probe_get_partitions(probe) ? &strongbox : NULL;
 }
 
 enum sb_status container_find(const struct container **container, const struct sample *sample,
