@@ -2,7 +2,7 @@
 
     SB_BIN=build/bin PYTHONPATH=test python3 test/frozen/make.py
 
-They are of format 1, so SB_BIN must hold release 1.0.0, whose default that is.
+They are of format 1. Format 2 may still change, so none of it is kept.
 
 Each archive holds a sparse volume, its key, its counter, and contents.json: for each disk, its size
 and the SHA-256 of every flake that is not clean, taken from what was written.
@@ -101,7 +101,7 @@ VOLUMES = {  # how to format it, its exports, and how to fill them
 
 
 def make(box, archive, options, exports, fill):
-    volume = box.format(*options.split(), "--counter", f"file:{box.dir}/counter")
+    volume = box.format("--format=1", *options.split(), "--counter", f"file:{box.dir}/counter")
     bump = "3600" if fill is crashed else "flush"
     with volume.serve("--discard", "--bump", bump) as daemon, contextlib.ExitStack() as stack:
         disks = {name: Disk(stack.enter_context(daemon.connect(name))) for name in exports}

@@ -73,6 +73,7 @@ def test_the_product_reads_it_and_writes_on(frozen, upgraded):
 
 def test_the_second_reader_reads_it(frozen):
     volume = frozen.open_in_reader()
+    assert volume.header.format == 1
     volume.audit()
     live = [region for region in volume.commit.regions if not region.destroyed]
     for region in live:

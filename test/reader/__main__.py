@@ -1,4 +1,4 @@
-"""Decrypts a closed volume into a new sparse file. Run it as: PYTHONPATH=test python3 -m reader"""
+"""Decrypts a volume into a new sparse file. Run it as: PYTHONPATH=test python3 -m reader"""
 
 import argparse
 from pathlib import Path

@@ -1,4 +1,4 @@
-"""The header, the commit record and the counter file."""
+"""The header, the commit record, a delta and the counter file."""
 
 import hashlib
 import struct
@@ -6,16 +6,18 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from argon2.low_level import Type, hash_secret_raw
+from cryptography.hazmat.primitives.ciphers import Cipher, algorithms
 from nacl.bindings import crypto_aead_xchacha20poly1305_ietf_decrypt
 from nacl.exceptions import CryptoError
 
 from .ciphers import NAMES, Forged
 
 STRATEGIES = ("forward", "selective", "mirrored")
+END, ALIAS, TABLE, ADDED_SPARES, REMAPS = PARTS = 1, 2, 3, 4, 8
 
 
 class Unsupported(Exception):
-    """The volume needs more than format 1, or a counter in hardware."""
+    """The volume needs more than format 2, or a counter in hardware."""
 
 
 def digest(message):
@@ -42,13 +44,20 @@ class Header:
     def __init__(self, block):
         (version, self.record_bytes, self.uuid, self.sequence, self.spares, *geometry) = \
             struct.unpack_from("<8xII16sQIII", block)
-        if version != 1 or geometry != [4096, 256] or any(block[64:192]):
-            raise Unsupported("the header is not of format 1, or requires a feature")
+        if version not in (1, 2) or geometry != [4096, 256] or any(block[64:192]):
+            raise Unsupported("the header is of an unknown format, or requires a feature")
+        self.format = version
+        self.end, self.sector_size, self.generation, label = \
+            struct.unpack_from("<QII48x64s", block, 192)
+        self.label = label.rstrip(b"\0")
         self.slots = struct.iter_unpack("<4I16s72s8x", block[448:4032])
 
     def unlock(self, passphrase):
         for kind, memory, iterations, lanes, salt, wrapped in self.slots:
-            if kind == 1:
+            if kind > 1:  # its second field is how many slots it fills
+                for _ in range(memory - 1):
+                    next(self.slots)
+            elif kind == 1:
                 key = hash_secret_raw(passphrase, salt, iterations, memory, lanes, 32, Type.ID)
                 try:
                     return unwrap(key, wrapped, self.uuid)
@@ -57,11 +66,13 @@ class Header:
         return None
 
 
+def is_header(block):
+    return block[:8] == b"STRONGBX" and block[-32:] == digest(block[:-32])
+
+
 def unlock(copies, passphrase):
     """Returns the current header and the master key."""
-    intact = [block for block in copies
-              if block[:8] == b"STRONGBX" and block[-32:] == digest(block[:-32])]
-    for block in sorted(intact, key=lambda block: -Header(block).sequence):
+    for block in sorted(filter(is_header, copies), key=lambda block: -Header(block).sequence):
         master = Header(block).unlock(passphrase)
         if master and ends_in_mac_and_hash(block, master, "header"):
             return Header(block), master
@@ -91,33 +102,84 @@ class Region:
         return range(self.first_nugget * 256, self.first_nugget * 256 + self.size // 4096)
 
 
-class Commit:
-    def __init__(self, data):
-        (self.uuid, self.version, self.base, self.nuggets, strategy, self.active, regions,
-         address_bytes) = struct.unpack_from("<16x16sQ128sQBBBxI", data)
-        self.strategy = STRATEGIES[strategy]
-        self.root = data[256:2304]
-        self.spare_slots = struct.unpack_from("<128I", data, 2304)
-        self.regions = [Region.parse(i, data[2816 + 224 * i:][:224]) for i in range(regions)]
-        self.counter = data[2816 + 224 * regions:][:address_bytes]
-        self.hash = data[-32:]
+def parts_in(data):
+    parts = {}
+    while any(data):
+        kind, length = struct.unpack_from("<HH", data)
+        if kind not in PARTS:
+            raise Unsupported("the commit record has an unknown part")
+        parts[kind], data = data[4:4 + length], data[4 + length:]
+    return parts
 
-    @classmethod
-    def authentic(cls, place, master):
-        """The record that these bytes start with, or None."""
-        magic, length = struct.unpack_from("<8sI", place)
-        if magic == b"SBXCOMIT" and length in (4096, 8192, 12288) and \
-                ends_in_mac_and_hash(place[:length], master, "commit"):
-            return cls(place[:length])
-        return None
 
-    def counter_value(self, master):
-        """The value that names this record."""
-        fields = struct.pack("<8s16sQ32x32s", b"SBXCOUNT", self.uuid, self.version, self.hash)
+class Named:
+    """A record or a delta, with a version and a hash."""
+
+    def counter_value(self, uuid, master):
+        fields = struct.pack("<8s16sQ32x32s", b"SBXCOUNT", uuid, self.version, self.hash)
         return fields + kdf(master, "counter", fields)
 
     def finished_mark(self, master):
         return b"SBXFINIS" + self.hash + kdf(master, "finished", self.hash)
+
+
+class Commit(Named):
+    def __init__(self, data):
+        (flags, self.uuid, self.version, self.base, self.nuggets, strategy, self.active, regions,
+         address_bytes) = struct.unpack_from("<12xI16sQ128sQBBBxI", data)
+        self.strategy = STRATEGIES[strategy]
+        self.root = data[256:2304]
+        self.spare_slots = struct.unpack_from("<128I", data, 2304)
+        self.regions = [Region.parse(i, data[2816 + 224 * i:][:224]) for i in range(regions)]
+        rest = data[2816 + 224 * regions:-64]
+        self.counter = rest[:address_bytes]
+        self.parts = parts_in(rest[address_bytes:]) if flags & 4 else {}
+        self.end = int.from_bytes(self.parts.get(END, b""), "little")
+        self.added_spares = list(struct.iter_unpack("<II", self.parts.get(ADDED_SPARES, b"")))
+        self.remaps = {offset: i for i, (offset,) in
+                       enumerate(struct.iter_unpack("<Q", self.parts.get(REMAPS, b"")))}
+        self.hash = self.parts.get(ALIAS, data[-32:])
+
+    @classmethod
+    def find(cls, place, master=None):
+        """The record that these bytes start with, or None. With a key, it must be authentic."""
+        magic, length = struct.unpack_from("<8sI", place)
+        data = place[:length]
+        if magic == b"SBXCOMIT" and length in (4096, 8192, 12288, 16384) and \
+                data[-32:] == digest(data[:-32]) and \
+                (master is None or ends_in_mac_and_hash(data, master, "commit")):
+            return cls(data)
+        return None
+
+
+@dataclass
+class Delta(Named):
+    version: int
+    previous: bytes
+    runs: bytes
+    hash: bytes
+
+    @classmethod
+    def find(cls, block, master):
+        """The authentic delta in a block of the log, or None."""
+        magic, version, previous, keycount, length = struct.unpack_from("<8sQ32s12sI", block)
+        data = block[:128 + length]
+        if magic != b"SBXDELTA" or length > 3968 or not ends_in_mac_and_hash(data, master, "delta"):
+            return None
+        stream = Cipher(algorithms.ChaCha20(kdf(master, "delta key", keycount), bytes(16)), None)
+        return cls(version, previous, stream.decryptor().update(data[64:-64]), data[-32:])
+
+    def entries(self, size):
+        """Each flake that it lists, by number, and its new entry."""
+        entries, at = {}, 0
+        while at < len(self.runs):
+            first = int.from_bytes(self.runs[at:at + 6], "little")
+            count, clean = self.runs[at + 6:at + 8]
+            at += 8
+            for number in range(first, first + count):
+                entries[number] = bytes(size) if clean else self.runs[at:at + size]
+                at += 0 if clean else size
+        return entries
 
 
 def read_counter(address):

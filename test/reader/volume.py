@@ -1,4 +1,4 @@
-"""Finds a volume's current commit, walks its tree, and opens its flakes."""
+"""Finds a volume's current state, walks its tree, and opens its flakes."""
 
 import collections
 import os
@@ -7,11 +7,12 @@ from dataclasses import dataclass
 
 from . import records
 from .ciphers import NAMES, Forged, unseal
-from .records import Commit, kdf
+from .records import Commit, Delta, kdf
 
 KIB, MIB, BLOCK = 1 << 10, 1 << 20, 4096
 CLEAN, AT_HOME, PARKED, LOST = range(4)
 WRITTEN, TWIN, JOURNAL, PARKED_BELOW, LOST_BELOW = 1, 2, 4, 32, 64
+TABLE_LEVEL, LOG_BLOCKS, UNKNOWN_HOME = 7, 128, 2 ** 32 - 1
 
 
 class Rollback(Exception):
@@ -22,9 +23,18 @@ class Lost(Exception):
     """A repair gave this data up."""
 
 
+def header_copies(end):
+    return [0, end - BLOCK if end else MIB]
+
+
+def record_copies(end, place):
+    return [offset + 64 * KIB * place for offset in
+            (64 * KIB, end - 192 * KIB if end else MIB + 64 * KIB)]
+
+
 class Layout:
     def __init__(self, header):
-        self.spares = header.spares
+        self.spares, self.end = header.spares, header.end
         self.leaf_flakes, self.leaves, self.uppers = {32: (128, 64, 16),
                                                       256: (16, 512, 32)}[header.record_bytes]
         self.page_bytes = 2 * (self.uppers + self.leaves) * BLOCK
@@ -38,14 +48,29 @@ class Layout:
         group, within = divmod(number - self.spares, 32)
         return self.group(group) + self.page_bytes + within * MIB
 
+    def log_copies(self, index):
+        return [start + index * BLOCK for start in (1536 * KIB, self.end - 1280 * KIB)]
+
+    def area_before(self, group, area):
+        if group == 0:
+            return (256 + 128 * area) * KIB
+        return self.group(group - 1) + area * (self.uppers + 2 * self.leaves) * BLOCK
+
     def copies(self, level, index, twin):
-        start = self.group(index * 64 ** level // self.leaves)
+        if level == TABLE_LEVEL:
+            return [at + (2 * index + twin) * BLOCK for at in (512 * KIB, self.end - 768 * KIB)]
+        group = index * 64 ** level // self.leaves
+        start = self.group(group)
         if level == 0:
             return [start + (self.uppers + twin * self.leaves + index % self.leaves) * BLOCK]
         lowest = self.leaves // 64
         position = index % lowest if level == 1 else lowest + level - 2
-        return [start + (copy * (self.uppers + 2 * self.leaves) + 2 * position + twin) * BLOCK
-                for copy in (0, 1)]
+        first = start + (2 * position + twin) * BLOCK
+        if not self.end:
+            return [first, first + (self.uppers + 2 * self.leaves) * BLOCK]
+        if level == 1:
+            return [first, self.area_before(group, twin) + (self.uppers - lowest + position) * BLOCK]
+        return [first, self.area_before(group, 1) + (2 * position + twin) * BLOCK]
 
     def top(self, nuggets):
         level, pages = 0, nuggets * 256 // self.leaf_flakes
@@ -82,11 +107,16 @@ class Volume:
 
     def __init__(self, path, passphrase, counter=None):
         self.file = open(path, "rb", buffering=0)
-        self.header, self.master = records.unlock([self.load(0), self.load(MIB)], passphrase)
+        copies = [self.load(offset) for offset in header_copies(self.find_end())]
+        if not any(map(records.is_header, copies)):
+            copies.append(self.load(MIB))
+        self.header, self.master = records.unlock(copies, passphrase)
         self.layout = Layout(self.header)
         self.tree_key = kdf(self.master, "tree", self.header.uuid)
         self.unfinished = []  # the versions that were dropped
-        self.find_commit(counter and os.fsencode(counter))
+        self.deltas = []  # those that follow self.commit, and count
+        self.logged = {}  # the entries that they give, by flake
+        self.find_state(counter and os.fsencode(counter))
 
     def load(self, offset, length=BLOCK):
         data = os.pread(self.file.fileno(), length, offset)
@@ -94,31 +124,86 @@ class Volume:
             raise OSError("the store is cut short")
         return data
 
-    def find_commit(self, address):
-        found = [Commit.authentic(self.load(copy * MIB + place * KIB, 3 * BLOCK), self.master)
-                 for copy in (0, 1) for place in (64, 128)]
-        commits = sorted({c.hash: c for c in found if c}.values(), key=lambda c: -c.version)
+    def load_remapped(self, offset):
+        """A flake or a page, which lies in the reserve if its own block is bad."""
+        reserve = self.commit.remaps.get(offset)
+        return self.load(offset if reserve is None else 1216 * KIB + reserve * BLOCK)
+
+    def find_end(self):
+        """Where the tail ends, or 0 if there is none."""
+        last = self.file.seek(0, os.SEEK_END) // BLOCK * BLOCK
+        first, interim, tail = (records.is_header(block) and records.Header(block)
+                                for block in map(self.load, (0, MIB, last - BLOCK)))
+        tail = tail and tail.end == last and tail
+        if interim and tail and tail.uuid == interim.uuid and tail.sequence > interim.sequence:
+            interim = False
+        if header := first or interim or tail:
+            return header.end
+        for copy in (0, 1):
+            for place in (0, 1):
+                commit = Commit.find(self.load(record_copies(last, place)[copy], 4 * BLOCK))
+                if commit and (copy == 0 or commit.end == last):
+                    return commit.end
+        return 0
+
+    def log_of(self, commit):
+        chain = [commit]
+        for index in range(LOG_BLOCKS if commit.parts else 0):
+            copies = (Delta.find(self.load(at), self.master) for at in self.layout.log_copies(index))
+            expected = chain[-1].version + 1, chain[-1].hash
+            delta = next((d for d in copies if d and (d.version, d.previous) == expected), None)
+            if delta is None:
+                break
+            chain.append(delta)
+        return chain[1:]
+
+    def find_state(self, address):
+        found = [Commit.find(self.load(offset, 4 * BLOCK), self.master)
+                 for place in (0, 1) for offset in record_copies(self.layout.end, place)]
+        found = sorted(filter(None, found), key=lambda c: records.ALIAS in c.parts)
+        commits = sorted({c.hash: c for c in found}.values(), key=lambda c: -c.version)
         if not commits:
             raise Forged("no commit record is authentic")
         value = records.read_counter(address or commits[0].counter)
-        commits = [c for c in commits if value in (None, c.base, c.counter_value(self.master))]
-        if not commits:
+
+        def is_named(state):
+            return value == state.counter_value(self.header.uuid, self.master)
+
+        def has_finished(state):
+            return is_named(state) or self.load(192 * KIB, 72) == state.finished_mark(self.master)
+
+        kept = [(commit, log) for commit, log in zip(commits, map(self.log_of, commits))
+                if value in (None, commit.base) or any(map(is_named, [commit, *log]))]
+        if not kept:
             raise Rollback
-        for self.commit in commits:
-            if value == self.commit.counter_value(self.master) or \
-                    self.load(192 * KIB, 72) == self.commit.finished_mark(self.master) or \
-                    self.journal_holds():
+        for self.commit, log in kept:
+            if log or has_finished(self.commit) or self.journal_holds():
+                for delta in log:
+                    self.apply(delta, check=delta is log[-1] and not has_finished(delta))
                 return
             self.unfinished.append(self.commit.version)
         raise Forged("no commit finished")
 
+    def apply(self, delta, check):
+        entries = delta.entries(self.header.record_bytes)
+        changed = (self.flake_from(self.leaf_of(number), number, entry)
+                   for number, entry in entries.items() if entry != self.logged.get(number))
+        if check and not self.are_whole(changed):
+            self.unfinished.append(delta.version)
+        else:
+            self.deltas.append(delta)
+            self.logged |= entries
+
     def journal_holds(self):
+        pages = self.walk(lambda page: page.flags & JOURNAL, every_copy=True)
+        return self.are_whole(flake for page, content in pages
+                              for flake in self.flakes_of(page, content) if flake.journal)
+
+    def are_whole(self, flakes):
         try:
-            for page, content in self.walk(lambda page: page.flags & JOURNAL, every_copy=True):
-                for flake in self.flakes_of(page, content):
-                    if flake.journal and flake.state in (AT_HOME, PARKED) and \
-                            not self.region_of(flake.number).destroyed:
-                        self.open_flake(flake)
+            for flake in flakes:
+                if flake.state in (AT_HOME, PARKED) and not self.region_of(flake.number).destroyed:
+                    self.open_flake(flake)
         except Forged:
             return False
         return True
@@ -133,7 +218,7 @@ class Volume:
         content = None
         for offset in self.layout.copies(page.level, page.index, bool(page.flags & TWIN)):
             try:
-                content = unseal("chacha20", key, 0, self.load(offset), page.tag)
+                content = unseal("chacha20", key, 0, self.load_remapped(offset), page.tag)
             except Forged:
                 if every_copy:
                     raise
@@ -142,7 +227,7 @@ class Volume:
         return content
 
     def walk(self, wanted, every_copy=False, pages=None):
-        """Yields each wanted page that is not all zeros, in order, and its content if not lost."""
+        """Yields the checkpoint's wanted pages that are not all zeros, and any content not lost."""
         if pages is None:
             pages = self.pages_in(self.commit.root, self.layout.top(self.commit.nuggets), 0)
         for page in filter(wanted, pages):
@@ -155,29 +240,64 @@ class Volume:
                     yield from self.walk(wanted, every_copy,
                                          self.pages_in(content, page.level - 1, 64 * page.index))
 
+    def first_home(self, nugget):
+        added = sum(count for before, count in self.commit.added_spares if before <= nugget)
+        return self.layout.spares + added + nugget
+
     def home_of(self, leaf):
-        return leaf.home - 1 if leaf.home else self.layout.spares + leaf.flakes[0] // 256
+        return leaf.home - 1 if leaf.home else self.first_home(leaf.flakes[0] // 256)
+
+    def leaf_of(self, number):
+        """What the checkpoint's link says of a flake's leaf, written or not."""
+        pages = self.pages_in(self.commit.root, self.layout.top(self.commit.nuggets), 0)
+        while (page := next(page for page in pages if number in page.flakes)).level:
+            if page.flags & LOST_BELOW:
+                raise Lost(page)
+            content = self.open_page(page, False) if page.flags & WRITTEN else bytes(BLOCK)
+            pages = self.pages_in(content, page.level - 1, 64 * page.index)
+        return page
+
+    def flake_from(self, leaf, number, entry):
+        tag, keycount, flags, cipher, block, spare = struct.unpack_from("<16s12s4B", entry)
+        state = LOST if leaf.home == UNKNOWN_HOME else flags & 3
+        slot = self.commit.spare_slots[spare]
+        if state != PARKED:
+            slot, block = self.home_of(leaf), number % 256
+        return Flake(number, state, bool(flags & JOURNAL), NAMES[cipher], keycount, tag,
+                     entry[32:216], self.layout.slot(slot) + block * BLOCK)
 
     def flakes_of(self, page, content):
-        """The flakes of a leaf that are not clean."""
+        """The flakes of a leaf of the checkpoint that are not clean."""
         size = self.header.record_bytes
         for i, number in enumerate(page.flakes if content and page.level == 0 else ()):
-            record = content[i * size:(i + 1) * size]
-            tag, keycount, flags, cipher, block, spare = struct.unpack_from("<16s12s4B", record)
-            slot = self.commit.spare_slots[spare]
-            if flags & 3 != PARKED:
-                slot, block = self.home_of(page), number % 256
-            if flags & 3 != CLEAN:
-                yield Flake(number, flags & 3, bool(flags & JOURNAL), NAMES[cipher], keycount, tag,
-                            record[32:216], self.layout.slot(slot) + block * BLOCK)
+            flake = self.flake_from(page, number, content[i * size:(i + 1) * size])
+            if flake.state != CLEAN:
+                yield flake
 
     def flakes(self, numbers):
-        """Those in a range that are not clean."""
+        """Those in a range that are not clean, in order, with the log applied."""
+        found = {}
         for page, content in self.walk(
                 lambda page: page.flakes.start < numbers.stop and numbers.start < page.flakes.stop):
-            if content is None:
+            if content is None and any(n not in self.logged for n in page.flakes if n in numbers):
                 raise Lost(page)
-            yield from (flake for flake in self.flakes_of(page, content) if flake.number in numbers)
+            found |= {flake.number: flake for flake in self.flakes_of(page, content)}
+        found |= {number: self.flake_from(self.leaf_of(number), number, entry)
+                  for number, entry in self.logged.items() if number in numbers}
+        yield from (found[n] for n in sorted(found) if n in numbers and found[n].state != CLEAN)
+
+    def table(self):
+        """The flake that is parked at each position, by the checkpoint's table."""
+        holders = {}
+        links = struct.iter_unpack("<16s12sB", self.commit.parts[records.TABLE])
+        for index, link in enumerate(links):
+            page = Page(TABLE_LEVEL, index, *link, 0, range(0))
+            content = self.open_page(page, every_copy=True) if page.flags & WRITTEN else b""
+            for i, (holder,) in enumerate(struct.iter_unpack("<Q", content)):
+                if holder:
+                    slot = self.commit.spare_slots[2 * index + i // 256]
+                    holders[self.layout.slot(slot) + i % 256 * BLOCK] = holder - 1
+        return holders
 
     def region_of(self, number):
         return next(region for region in self.commit.regions if number in region.flakes)
@@ -191,7 +311,8 @@ class Volume:
         nugget, index = divmod(flake.number, 256)
         key = kdf(region_key, "flake",
                   struct.pack("<QI", nugget, NAMES.index(flake.cipher)) + flake.keycount)
-        return unseal(flake.cipher, key, index, self.load(flake.position), flake.tag, flake.extra)
+        return unseal(flake.cipher, key, index, self.load_remapped(flake.position), flake.tag,
+                      flake.extra)
 
     def read(self, region=None, part=slice(None)):
         """Yields the offset and plaintext of each flake of a disk that is not clean."""
@@ -208,12 +329,15 @@ class Volume:
             if page.level == 0:
                 home = self.home_of(page)
                 assert homes.setdefault(page.flakes[0] // 256, home) == home
-        parked = [flake.number for flake in flakes if flake.state == PARKED]
+        parked = {flake.position: flake.number for flake in flakes if flake.state == PARKED}
         for page, _ in pages:
-            assert bool(page.flags & PARKED_BELOW) == any(n in page.flakes for n in parked)
-        slots = [*homes.values(), *self.commit.spare_slots[:self.layout.spares]]
+            assert bool(page.flags & PARKED_BELOW) == any(n in page.flakes for n in parked.values())
+        assert records.TABLE not in self.commit.parts or self.table() == parked
+        spares = self.layout.spares + sum(count for _, count in self.commit.added_spares)
+        slots = [*homes.values(), *self.commit.spare_slots[:spares]]
         assert len(set(slots)) == len(slots)
         assert len({flake.position for flake in flakes}) == len(flakes)
+        self.audit_log(flakes)
         first = 0
         for region in self.commit.regions:
             assert region.first_nugget == first
@@ -223,4 +347,15 @@ class Volume:
             else:
                 assert region.flakes_by_cipher == collections.Counter(
                     flake.cipher for flake in flakes if flake.number in region.flakes)
-        self.load(self.layout.slot(self.layout.spares + first - 1) + MIB - BLOCK)
+        last = self.layout.slot(spares + first - 1) + MIB
+        assert self.layout.end == 0 or last + 4 * MIB <= self.layout.end
+        self.load((self.layout.end or last) - BLOCK)
+
+    def audit_log(self, checkpointed):
+        """No place that the checkpoint or a delta refers to has been used again."""
+        owners = {flake.position: flake.tag for flake in checkpointed}
+        for delta in self.deltas:
+            for number, entry in delta.entries(self.header.record_bytes).items():
+                flake = self.flake_from(self.leaf_of(number), number, entry)
+                if flake.state in (AT_HOME, PARKED):
+                    assert owners.setdefault(flake.position, flake.tag) == flake.tag
