@@ -47,6 +47,12 @@ def test_the_slow_store_sees_the_reads_of_verify(bench):
     assert 0 < figures["mean_in_flight"] <= figures["most_in_flight"]
 
 
+def test_a_hot_flush_and_a_clean_open_ask_little_of_the_store(bench):
+    figures = {s["figure"]: s["value"] for s in bench("store", "--jobs", "hot,open")}
+    assert 12 <= figures["hot_kib"] <= 14
+    assert 0 < figures["open_reads"] <= 200
+
+
 def test_reads_in_flight_are_weighted_by_time():
     log = "".join(f"2020-01-01 00:00:0{second}.000000 connection=1 {event} id=1 ...\n"
                   for second, event in ((0, "Read"), (3, "Read"), (3, "Write"), (4, "...Read"),

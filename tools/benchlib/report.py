@@ -10,7 +10,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from . import ciphers, compare, counted, examples, fio, slow, steal, strategies, traces
+from . import ciphers, compare, counted, examples, fio, slow, steal, store, strategies, traces
 from .common import GIB, MIB, PUBLISHED, ROOT, Options, Sample, markdown, run
 
 PAGES = (ROOT / "docs" / "performance.md", ROOT / "README.md")
@@ -36,11 +36,14 @@ BENCHMARKS = {
     "main": Benchmark("four servers on tmpfs", 5, compare.MAIN.measure, compare.full_table),
     "flush": Benchmark("flushes and a mix, on tmpfs", 3, compare.FLUSH.measure),
     "disk": Benchmark("on a real disk", 3, compare.DISK.measure),
+    "disk-bump": Benchmark("on a real disk, with --bump 1", 3, compare.DISK_BUMP.measure),
     "large": Benchmark("ten times larger", 3, compare.LARGE.measure),
     "small-cache": Benchmark("a tree larger than the cache", 3, compare.SMALL_CACHE.measure),
     "no-aes": Benchmark("AES instructions masked", 3, compare.measure_masked),
     "traces": Benchmark("bytes stored per client byte", 1, traces.measure, traces.table,
                         traces.plot),
+    "store": Benchmark("bytes and reads asked of a 100 GiB store", 1, store.measure, store.table,
+                       None),
     "ciphers": Benchmark("each cipher's speed and traits", 1, ciphers.measure, ciphers.table,
                          ciphers.plot),
     "strategies": Benchmark("the cost of switching", 3, strategies.measure, strategies.table,
