@@ -3,6 +3,7 @@
 import fcntl
 import os
 import random
+import re
 import select
 import subprocess
 import termios
@@ -14,7 +15,8 @@ from harness import PATIENCE, overwrite, wait_for
 
 NAMESPACE = ["unshare", "--user", "--map-root-user", "--mount"]
 
-FRESH = 2 << 20  # what a new volume allocates
+FRESH = 3328 << 10  # what a new volume allocates: the front, and the tail's copies
+OPENED = 6 << 20  # and with the ballast, which its first writable open adds
 
 needs_root = pytest.mark.skipif(os.geteuid() != 0, reason="changing user needs root")
 needs_namespaces = pytest.mark.skipif(
@@ -27,8 +29,8 @@ def noise(length, seed=0):
 
 
 def error_of(result):
-    """The one line that a failed command prints."""
-    lines = result.stderr.splitlines()
+    """The one line that a failed command prints, besides its progress if the machine is slow."""
+    lines = [line for line in result.stderr.splitlines() if not re.match(r"\w+: \d+% of ", line)]
     assert len(lines) == 1, result.stderr
     return lines[0]
 

@@ -80,14 +80,18 @@ def test_force_wipes_both_copies_of_a_gpt(box, sector, tail, served):
     assert path.stat().st_size == 64 * MIB + tail
 
 
-def test_either_header_copy_counts_as_a_volume(box, volume):
+@pytest.mark.parametrize("version", [1, 2])
+def test_either_header_copy_counts_as_a_volume(box, version):
+    volume = box.format("--format", version, "--size", "64M")
     overwrite(volume.path, 0, bytes(4096))
     assert "StrongBox volume" in error_of(box.init(volume.path, status=5))
 
 
-def test_a_volume_that_a_header_backup_could_save_counts_too(box, volume):
-    for offset in (0, MIB):
-        overwrite(volume.path, offset, bytes(4096))
+@pytest.mark.parametrize("version", [1, 2])
+def test_a_volume_that_a_header_backup_could_save_counts_too(box, version):
+    volume = box.format("--format", version, "--size", "64M")
+    for header in volume.report("dump")["headers"]:
+        overwrite(volume.path, header["offset"], bytes(4096))
     assert "header backup" in error_of(box.init(volume.path, status=5))
     box.format("--force").ctl("verify")
 
@@ -309,7 +313,8 @@ def test_large_physical_blocks_get_a_warning(box, loop):
     calls = (box.dir / "trace").read_text().split("BLKPBSZGET")[0].count("ioctl(")
     answer = (16 * KIB).to_bytes(4, sys.byteorder).hex()
     strace += ["-e", f"inject=ioctl:poke_exit=@arg3={answer}:when={calls}"]
-    overwrite(device, 0, bytes(2 * MIB))
+    for offset in (0, 62 * MIB):
+        overwrite(device, offset, bytes(2 * MIB))
     assert "physical blocks of 16 KiB" in box.init(device, prefix=strace, env=UNDER_STRACE).stderr
 
 

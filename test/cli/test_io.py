@@ -12,7 +12,7 @@ import nbd
 import pytest
 
 from harness import CHEAP, GIB, KIB, MIB, Volume, allocated, is_sanitized, wait_for
-from .support import FRESH, NAMESPACE, needs_namespaces, noise, process_status
+from .support import NAMESPACE, OPENED, needs_namespaces, noise, process_status
 
 
 def extents(disk, length, offset=0):
@@ -137,7 +137,7 @@ def test_a_4_gib_trim(box):
         assert extents(disk, 5 * GIB) == [(0, 4096), (4 * GIB, 8192)]
         # Trimming must not have written a tree for what was never there.
         disk.flush()
-        assert allocated(volume.path) < FRESH + MIB
+        assert allocated(volume.path) < OPENED + MIB
 
 
 @pytest.fixture
@@ -168,8 +168,8 @@ def test_space_is_given_back_only_with_discard(volume, discard):
         disk.pwrite(noise(16 * MIB), 0, nbd.CMD_FLAG_FUA)
         disk.trim(15 * MIB, 0, nbd.CMD_FLAG_FUA)
         if discard:
-            wait_for(lambda: allocated(volume.path) < FRESH + 2 * MIB, "holes")
-    assert (allocated(volume.path) >= 16 * MIB) != discard
+            wait_for(lambda: allocated(volume.path) < OPENED + 2 * MIB, "holes")
+    assert (allocated(volume.path) >= OPENED + 16 * MIB) != discard
     assert volume.read(MIB, 15 * MIB) == noise(16 * MIB)[15 * MIB:]
 
 
@@ -184,10 +184,11 @@ def small_file_system(box, kind, options):
 
 
 @needs_namespaces
-def test_a_full_file_system_gives_enospc_and_the_daemon_carries_on(box):
-    small_file_system(box, "tmpfs", "-o size=16M")
+@pytest.mark.parametrize("version, room", [(1, "16M"), (2, "20M")])  # the tail takes 4 MiB
+def test_a_full_file_system_gives_enospc_and_the_daemon_carries_on(box, version, room):
+    small_file_system(box, "tmpfs", f"-o size={room}")
     box.run("fallocate", "--length", "10M", "small/ballast")
-    volume = box.format("--size", "1G", name="small/disk.sb")
+    volume = box.format("--format", version, "--size", "1G", name="small/disk.sb")
     data = noise(12 * MIB)
 
     with volume.serve() as daemon, daemon.connect() as disk:

@@ -44,10 +44,11 @@ def on_store(volume, pieces):
 
 
 @pytest.mark.parametrize("store_fails", [False, True])
-def test_a_panic_leaves_no_piece_of_a_key(box, store_fails):
+@pytest.mark.parametrize("version", [1, 2])
+def test_a_panic_leaves_no_piece_of_a_key(box, version, store_fails):
     if is_sanitized():
         pytest.skip("a sanitizer's shadow memory is too large to scan")
-    volume = box.format(*MIRRORED)
+    volume = box.format("--format", version, *MIRRORED)
     pieces = pieces_of_keys(volume)
     with volume.serve("--verify") as daemon, daemon.connect() as disk:
         disk.pwrite(DATA, 0)
@@ -58,20 +59,28 @@ def test_a_panic_leaves_no_piece_of_a_key(box, store_fails):
         assert on_store(volume, pieces)
         if store_fails:
             # Past its first 2 MiB, the store can no longer be written.
-            box.run("prlimit", "--pid", str(daemon.pid), "--fsize=2097152")
+            box.run("prlimit", "--pid", str(daemon.pid), "--fsize=2097152:")
             disk.zero(4096, len(DATA) - 4096)
             with pytest.raises(nbd.Error):
                 disk.flush()
+        if store_fails and version == 2:
+            assert "may still be on the store" in volume.ctl("panic", status=4).stderr
+            assert not in_memory(daemon.pid, pieces)
+            assert on_store(volume, pieces)  # in the tail
+            box.run("prlimit", "--pid", str(daemon.pid), "--fsize=unlimited:")
 
         volume.ctl("panic")
         assert not in_memory(daemon.pid, pieces)
         assert not on_store(volume, pieces)
         daemon.kill()
-    assert volume.read(len(DATA), 0, "--verify") == DATA
+    # The delta of the flush that failed is in the front's copy of the log.
+    expected = DATA[:-4096] + bytes(4096) if store_fails and version == 2 else DATA
+    assert volume.read(len(DATA), 0, "--verify") == expected
 
 
-def test_a_panic_needs_no_counter_and_raises_no_alarm(box):
-    volume = box.format(*MIRRORED)
+@pytest.mark.parametrize("version", [1, 2])
+def test_a_panic_needs_no_counter_and_raises_no_alarm(box, version):
+    volume = box.format("--format", version, *MIRRORED)
     volume.write(DATA)
     pieces = pieces_of_keys(volume)
     counter = volume.counter_file()

@@ -8,7 +8,7 @@ import nbd
 import pytest
 
 from harness import GIB, MIB, PASSPHRASE, Volume, allocated, overwrite
-from .support import FRESH, Server, Terminal, error_of, flip, noise, place_of_new_data
+from .support import OPENED, Server, Terminal, error_of, flip, noise, place_of_new_data
 
 MANUAL = Path(__file__).parents[2] / "docs/manual.md"
 DATA = noise(MIB // 2)
@@ -24,11 +24,13 @@ def damaged(volume):
     return volume
 
 
-def test_dump_needs_no_key(box, volume):
+@pytest.mark.parametrize("options, version", [([], 2), (["--format", "1"], 1)])
+def test_dump_needs_no_key(box, options, version):
+    volume = box.format("--size", "64M", *options)
     text = box.run("sb-ctl", "dump", "disk.sb").stdout
     dump = volume.report("dump")
     assert dump["uuid"] in text and "64 MiB" in text and "argon2id" in text
-    assert (dump["format"], dump["strategy"], len(dump["records"])) == (1, "forward", 4)
+    assert (dump["format"], dump["strategy"], len(dump["records"])) == (version, "forward", 4)
     flip(volume.path, dump["headers"][1]["offset"] + 100)
     assert [copy["intact"] for copy in volume.report("dump")["headers"]] == [True, False]
     assert "not a StrongBox volume" in error_of(box.run("sb-ctl", "dump", "key", status=4))
@@ -123,7 +125,7 @@ def test_the_manuals_rescue_recipe(box, damaged):
 def test_grow(volume):
     volume.write(DATA, 64 * MIB - len(DATA))
     volume.ctl("grow", "--size", "1T")
-    assert allocated(volume.path) < FRESH + 2 * MIB
+    assert allocated(volume.path) < OPENED + 2 * MIB
     volume.write(b"end", 1024 * GIB - 3)
     assert volume.read(len(DATA) + 1, 64 * MIB - len(DATA)) == DATA + b"\0"
     assert "shrink" in error_of(volume.ctl("grow", "--size", "1G", status=1))

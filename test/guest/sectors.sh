@@ -12,11 +12,11 @@ printf '%s\n' 'label: gpt' 'start=2048, size=32768' 'start=34817, size=4096' | s
 mkfs.ext4 -q -b 1024 -d tree -E offset=$((2048 * 512)) image 16M
 format --from image disk.sb
 
-serve disk.sb ${DEV}0
+serve --sector-size 4096 disk.sb ${DEV}0
 [[ $(blockdev --getss ${DEV}0) == 4096 && ! -e ${DEV}0p2 ]]
 sb-ctl close disk.sb
 
-serve --sector-size 512 disk.sb ${DEV}0
+serve disk.sb ${DEV}0 # The header has the sector size that the image needs.
 [[ $(blockdev --getss ${DEV}0) == 512 ]]
 mount ${DEV}0p1 /mnt
 cmp tree/file /mnt/file
