@@ -123,8 +123,8 @@ static enum sb_status fail_to_read_back(const struct sb_store *store, struct sb_
                    store->name);
 }
 
-enum sb_status sb_header_write(struct sb_store *store, const struct sb_header_block *block,
-                               struct sb_error *error)
+enum sb_status sb_header_write_both(struct sb_store *store, const struct sb_header_block *block,
+                                    struct sb_error *error)
 {
     /* Rule 3: a copy that looks whole may be so only in the cache, after a kill or an error. */
     SB_TRY(sb_sync_medium(store, error));
@@ -147,7 +147,13 @@ enum sb_status sb_header_write(struct sb_store *store, const struct sb_header_bl
     if (!second_holds)
         sb_log(SB_LOG_WARNING, "%s: copy %u of the header does not read back; check the disk",
                store->name, !first);
+    return SB_OK;
+}
 
+enum sb_status sb_header_write(struct sb_store *store, const struct sb_header_block *block,
+                               struct sb_error *error)
+{
+    SB_TRY(sb_header_write_both(store, block, error));
     int rc = sb_wipe_other_headers(store, block);
     return rc ? sb_fail_errno(error, rc, "an old copy of the header is still on %s", store->name)
               : SB_OK;

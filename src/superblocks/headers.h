@@ -10,8 +10,12 @@ enum sb_status sb_header_read(struct sb_header_block copies[static SB_HEADER_COP
 
 /*
  * Replaces each copy that differs, one at a time and the worse one first, reading each back after a
- * barrier. Then it wipes any other copy (tail.h).
+ * barrier.
  */
+enum sb_status sb_header_write_both(struct sb_store *store, const struct sb_header_block *block,
+                                    struct sb_error *error);
+
+/* The same, and then wipes any other copy (tail.h). */
 enum sb_status sb_header_write(struct sb_store *store, const struct sb_header_block *block,
                                struct sb_error *error);
 

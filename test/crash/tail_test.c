@@ -206,6 +206,9 @@ static void the_tail_is_whole_after_an_upgrade_and_a_move(void **state)
         make(&f, format, SB_FORWARD);
         enlarge(&f, 8 * SB_MIB);
         upgrade(&f);
+        static uint8_t interim[192 * SB_KIB];
+        sim_peek(f.sim, interim, sizeof(interim), SB_INTERIM_OFFSET);
+        assert_true(sb_is_zero(interim, sizeof(interim)));
         destroy_front(&f);
         fixture_unlock(&f);
         f.options.read_only = true;

@@ -117,20 +117,28 @@ enum sb_status sb_heal_headers(struct sb_volume *volume, struct sb_error *error)
     unsigned bad = copies.foreign | copies.unread;
     /* If neither could be read, there is no telling which one is safe to overwrite. */
     bad = copies.unread == SB_HEADER_COPY_BITS ? 0 : bad;
-    bool healed =
-        bad && sb_header_write(&volume->watched, &volume->secrets->keyring.block, error) == SB_OK;
+    bool healed = bad && sb_header_write_both(&volume->watched, &volume->secrets->keyring.block,
+                                              error) == SB_OK;
     for (unsigned copy = 0; copy < SB_HEADER_COPIES; copy++)
         if (bad >> copy & 1)
             sb_log(SB_LOG_WARNING, "%s: copy %u of the header was %s, and %s restored",
                    volume->store->name, copy, copies.stale >> copy & 1 ? "out of date" : "damaged",
                    healed ? "has been" : "could not be");
+    sb_lock(volume);
+    sb_token_return(volume, SB_COMMITTER);
+    return sb_need_writable(volume, error);
+}
+
+void sb_wipe_old_headers(struct sb_volume *volume)
+{
+    struct sb_copies copies = {0};
+    sb_unlock(volume);
+    inspect_headers(volume, &copies);
     if (!copies.foreign && !copies.unread &&
         sb_wipe_other_headers(&volume->watched, &volume->secrets->keyring.block) != 0)
         sb_log(SB_LOG_WARNING, "%s: an old copy of the header could not be wiped",
                volume->store->name);
     sb_lock(volume);
-    sb_token_return(volume, SB_COMMITTER);
-    return sb_need_writable(volume, error);
 }
 
 void sb_volume_get_header(struct sb_volume *volume, struct sb_header_block *block)

@@ -22,6 +22,11 @@ struct sb_copies sb_inspect_copies(struct sb_volume *volume);
 /* At open. The keyring may be older than the header on the store. */
 void sb_follow_headers(struct sb_volume *volume);
 
-/* Under the lock; may wait. Rewrites each copy of the header that is not the current one, and wipes
- * any other. */
+/* Under the lock; may wait. Rewrites each copy of the header that is not the current one. */
 enum sb_status sb_heal_headers(struct sb_volume *volume, struct sb_error *error);
+
+/*
+ * Under the lock, with no clients; may wait. If both copies are right, wipes any other. It follows
+ * a commit: until the tail has a record, the interim copy says why it has none.
+ */
+void sb_wipe_old_headers(struct sb_volume *volume);

@@ -91,5 +91,6 @@ enum sb_status sb_move_tail(struct sb_volume *volume, struct sb_error *error)
     sb_commit_rewrite_table(volume);
     SB_TRY(sb_commit_to_both_places(volume, error));
     SB_TRY(sb_heal_headers(volume, error));
+    sb_wipe_old_headers(volume);
     return status == SB_OK ? SB_OK : (*error = why).status;
 }
