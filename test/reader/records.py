@@ -13,7 +13,7 @@ from nacl.exceptions import CryptoError
 from .ciphers import NAMES, Forged
 
 STRATEGIES = ("forward", "selective", "mirrored")
-END, ALIAS, TABLE, ADDED_SPARES, REMAPS = PARTS = 1, 2, 3, 4, 8
+END, ALIAS, TABLE, ADDED_SPARES, REKEY, REMAPS = PARTS = 1, 2, 3, 4, 6, 8
 
 
 class Unsupported(Exception):
@@ -72,12 +72,15 @@ def is_header(block):
 
 def unlock(copies, passphrase):
     """Returns the current header and the master key."""
+    refused = None  # an older copy of this generation may have a slot that was since dropped
     for block in sorted(filter(is_header, copies), key=lambda block: -Header(block).sequence):
+        if Header(block).generation == refused:
+            break
         master = Header(block).unlock(passphrase)
         if master and ends_in_mac_and_hash(block, master, "header"):
             return Header(block), master
-        if master is None:  # an older copy may still have a slot that the current one dropped
-            break
+        if master is None:
+            refused = Header(block).generation
     raise Forged("no authentic header opens with this passphrase")
 
 
@@ -115,8 +118,9 @@ def parts_in(data):
 class Named:
     """A record or a delta, with a version and a hash."""
 
-    def counter_value(self, uuid, master):
-        fields = struct.pack("<8s16sQ32x32s", b"SBXCOUNT", uuid, self.version, self.hash)
+    def counter_value(self, header, master):
+        fields = struct.pack("<8s16sQ4xI24x32s", b"SBXCOUNT", header.uuid, self.version,
+                             header.generation, self.hash)
         return fields + kdf(master, "counter", fields)
 
     def finished_mark(self, master):

@@ -1,5 +1,6 @@
 """The second reader and the product agree on volumes that the product has just written."""
 
+import itertools
 import random
 import sys
 from pathlib import Path
@@ -8,6 +9,7 @@ import pytest
 
 import harness
 from cli.support import Server
+from cli.test_rekey import kill_at_barrier, rekey
 from harness import GIB, KIB, MIB, PASSPHRASE, overwrite, wait_for
 from reader.ciphers import Forged
 from reader.records import ALIAS
@@ -124,6 +126,34 @@ def test_a_flake_in_the_reserve(box):
     reader = second(volume)
     assert bad in reader.commit.remaps
     assert dict(reader.read()) == {0: A, BLOCK: B}
+
+
+def test_a_rekey_that_is_killed_at_each_barrier(box):
+    volume, new_key = box.format("--size", "40M"), box.dir / "new"
+    volume.write(A * 2)
+    volume.write(B)
+    new_key.write_bytes(b"the next passphrase")
+
+    def reads(key):
+        """With a key that the product takes, and with no other."""
+        if volume.ctl("key", "list", "--test-passphrase", "--key-file", key,
+                      status=None).returncode == 2:
+            with pytest.raises(Forged, match="passphrase"):
+                Volume(volume.path, key.read_bytes())
+            return None
+        reader = Volume(volume.path, key.read_bytes())
+        assert dict(reader.read()) == {0: B, BLOCK: A}
+        reader.audit()
+        return reader
+
+    barriers = itertools.count(1)
+    while not (reader := reads(new_key)):
+        kill_at_barrier(volume, new_key, next(barriers))
+        reads(box.key)
+    assert reader.header.generation == 1 and reader.is_old(flake_at(reader, 0).flags)
+    rekey(volume, new_key)
+    reader = reads(new_key)
+    assert not reader.is_old(flake_at(reader, 0).flags) and not reads(box.key)
 
 
 def test_after_a_panic(make):

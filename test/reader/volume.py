@@ -11,7 +11,7 @@ from .records import Commit, Delta, kdf
 
 KIB, MIB, BLOCK = 1 << 10, 1 << 20, 4096
 CLEAN, AT_HOME, PARKED, LOST = range(4)
-WRITTEN, TWIN, JOURNAL, PARKED_BELOW, LOST_BELOW = 1, 2, 4, 32, 64
+WRITTEN, TWIN, JOURNAL, GENERATION, PARKED_BELOW, LOST_BELOW = 1, 2, 4, 8, 32, 64
 TABLE_LEVEL, LOG_BLOCKS, UNKNOWN_HOME = 7, 128, 2 ** 32 - 1
 
 
@@ -69,7 +69,8 @@ class Layout:
         if not self.end:
             return [first, first + (self.uppers + 2 * self.leaves) * BLOCK]
         if level == 1:
-            return [first, self.area_before(group, twin) + (self.uppers - lowest + position) * BLOCK]
+            block = self.uppers - lowest + position
+            return [first, self.area_before(group, twin) + block * BLOCK]
         return [first, self.area_before(group, 1) + (2 * position + twin) * BLOCK]
 
     def top(self, nuggets):
@@ -94,7 +95,7 @@ class Page:
 class Flake:
     number: int
     state: int
-    journal: bool
+    flags: int
     cipher: str
     keycount: bytes
     tag: bytes
@@ -112,7 +113,7 @@ class Volume:
             copies.append(self.load(MIB))
         self.header, self.master = records.unlock(copies, passphrase)
         self.layout = Layout(self.header)
-        self.tree_key = kdf(self.master, "tree", self.header.uuid)
+        self.wrap_key = kdf(self.master, "wrap", self.header.uuid)
         self.unfinished = []  # the versions that were dropped
         self.deltas = []  # those that follow self.commit, and count
         self.logged = {}  # the entries that they give, by flake
@@ -149,7 +150,8 @@ class Volume:
     def log_of(self, commit):
         chain = [commit]
         for index in range(LOG_BLOCKS if commit.parts else 0):
-            copies = (Delta.find(self.load(at), self.master) for at in self.layout.log_copies(index))
+            blocks = map(self.load, self.layout.log_copies(index))
+            copies = (Delta.find(block, self.master) for block in blocks)
             expected = chain[-1].version + 1, chain[-1].hash
             delta = next((d for d in copies if d and (d.version, d.previous) == expected), None)
             if delta is None:
@@ -167,10 +169,13 @@ class Volume:
         value = records.read_counter(address or commits[0].counter)
 
         def is_named(state):
-            return value == state.counter_value(self.header.uuid, self.master)
+            return value == state.counter_value(self.header, self.master)
 
         def has_finished(state):
-            return is_named(state) or self.load(192 * KIB, 72) == state.finished_mark(self.master)
+            in_tail = self.layout.end and (isinstance(state, Delta) or
+                                           any(flags & JOURNAL for flags in state.root[28::64]))
+            mark = self.load(self.layout.end - 8 * KIB if in_tail else 192 * KIB, 72)
+            return is_named(state) or mark == state.finished_mark(self.master)
 
         kept = [(commit, log) for commit, log in zip(commits, map(self.log_of, commits))
                 if value in (None, commit.base) or any(map(is_named, [commit, *log]))]
@@ -197,7 +202,7 @@ class Volume:
     def journal_holds(self):
         pages = self.walk(lambda page: page.flags & JOURNAL, every_copy=True)
         return self.are_whole(flake for page, content in pages
-                              for flake in self.flakes_of(page, content) if flake.journal)
+                              for flake in self.flakes_of(page, content) if flake.flags & JOURNAL)
 
     def are_whole(self, flakes):
         try:
@@ -213,8 +218,18 @@ class Volume:
         return [Page(level, i, *fields, range(i * span, (i + 1) * span))
                 for i, fields in enumerate(struct.iter_unpack("<16s12sB3xI28x", content), first)]
 
+    def is_old(self, flags):
+        """Whether a link or an entry has the keys from before a rekey."""
+        return bool(flags & GENERATION) != self.header.generation % 2
+
+    def old_key(self, position, context):
+        wrapped = self.commit.parts[records.REKEY][16 + 72 * position:][:72]
+        return records.unwrap(self.wrap_key, wrapped, bytes([context]))
+
     def open_page(self, page, every_copy):
-        key = kdf(self.tree_key, "page", struct.pack("<IQ", page.level, page.index) + page.keycount)
+        tree_key = (self.old_key(0, 0xfe) if self.is_old(page.flags) else
+                    kdf(self.master, "tree", self.header.uuid))
+        key = kdf(tree_key, "page", struct.pack("<IQ", page.level, page.index) + page.keycount)
         content = None
         for offset in self.layout.copies(page.level, page.index, bool(page.flags & TWIN)):
             try:
@@ -263,7 +278,7 @@ class Volume:
         slot = self.commit.spare_slots[spare]
         if state != PARKED:
             slot, block = self.home_of(leaf), number % 256
-        return Flake(number, state, bool(flags & JOURNAL), NAMES[cipher], keycount, tag,
+        return Flake(number, state, flags, NAMES[cipher], keycount, tag,
                      entry[32:216], self.layout.slot(slot) + block * BLOCK)
 
     def flakes_of(self, page, content):
@@ -306,8 +321,9 @@ class Volume:
         if flake.state == LOST:
             raise Lost(flake)
         region = self.region_of(flake.number)
-        region_key = records.unwrap(kdf(self.master, "wrap", self.header.uuid), region.wrapped_key,
-                                    bytes([region.number]))
+        region_key = (self.old_key(1 + region.number, 0x80 + region.number)
+                      if self.is_old(flake.flags) else
+                      records.unwrap(self.wrap_key, region.wrapped_key, bytes([region.number])))
         nugget, index = divmod(flake.number, 256)
         key = kdf(region_key, "flake",
                   struct.pack("<QI", nugget, NAMES.index(flake.cipher)) + flake.keycount)
