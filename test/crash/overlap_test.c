@@ -2,6 +2,7 @@
 #include <errno.h>
 
 #include "crash/stage.h"
+#include "volume/settle/pace.h"
 
 enum {
     STRIDE = SB_MAX_LEAF_FLAKES,
@@ -168,6 +169,29 @@ static void a_large_tree_is_settled_in_the_order_of_its_flakes(void **state)
     fixture_free(&fixture);
 }
 
+/* How far apart writes of one flake are while the spares are full. */
+static uint64_t widest_gap(struct sb_pace pace)
+{
+    uint64_t first = sb_pace_book(&pace, 1, SB_MIN_SPARES, SB_MIN_SPARES, 0);
+    return sb_pace_book(&pace, 1, SB_MIN_SPARES, SB_MIN_SPARES, 0) - first;
+}
+
+static void writers_are_paced_by_a_slow_store_but_not_by_one_stall(void **state)
+{
+    (void)state;
+    const uint64_t move_ns = 50000000;
+    struct sb_pace pace = {0};
+    for (unsigned i = 0; i < 20; i++)
+        sb_pace_note_move(&pace, SB_NUGGET_FLAKES, move_ns);
+    assert_true(sb_pace_store_is_slow(&pace));
+    uint64_t usual = widest_gap(pace);
+
+    sb_pace_note_move(&pace, SB_NUGGET_FLAKES, 1000 * move_ns);
+    assert_in_range(widest_gap(pace), usual, 2 * usual);
+    sb_pace_note_move(&pace, SB_NUGGET_FLAKES, 1000 * move_ns);
+    assert_in_range(widest_gap(pace), 200 * usual, 1000 * usual);
+}
+
 int main(int argc, char **argv)
 {
     const struct CMUnitTest tests[] = {
@@ -177,6 +201,7 @@ int main(int argc, char **argv)
         STAGED(an_open_and_a_trim_read_their_leaves_together),
         STAGED(only_trims_are_discarded_and_all_at_once),
         cmocka_unit_test(a_large_tree_is_settled_in_the_order_of_its_flakes),
+        cmocka_unit_test(writers_are_paced_by_a_slow_store_but_not_by_one_stall),
     };
     stage_select(argc, argv);
     return cmocka_run_group_tests(tests, NULL, NULL);

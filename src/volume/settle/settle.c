@@ -6,20 +6,18 @@
 #include "volume/commit/commit.h"
 #include "volume/settle/adopt.h"
 #include "volume/settle/move.h"
+#include "volume/settle/pace.h"
 #include "volume/space/spares.h"
 #include "volume/tree/tree.h"
 
 enum {
-    SLOW_FLAKE_NS = 50000, /* a move that takes longer than this is waiting for the store */
-    MAX_PRESSURE = 8,
     LARGE_TREE_PARENTS = 1024, /* 32 GiB */
 };
 
 struct sb_settler {
     struct sb_move_memory *memory;
-    uint64_t flake_ns;      /* what moving one has taken lately */
-    uint64_t next_write_ns; /* when a writer may next start, while they are being slowed */
-    uint64_t unread_leaf;   /* where the search for parked flakes goes on */
+    struct sb_pace pace;
+    uint64_t unread_leaf; /* where the search for parked flakes goes on */
     bool wanted;
 };
 
@@ -40,27 +38,14 @@ void sb_settle_free(struct sb_volume *volume)
     free(volume->spares);
 }
 
-/*
- * Each flake that is parked must be moved. So from half the spares occupied, writes are spaced by
- * a multiple of what a move takes: 1 at five eighths, and ever more towards three quarters. Writers
- * then find the rate that settling can keep up, and never run into a wall.
- */
 uint64_t sb_settle_pace_ns(struct sb_volume *volume, unsigned flakes)
 {
-    struct sb_settler *settler = volume->settler;
-    if (!volume->spares->early)
+    const struct sb_spares *spares = volume->spares;
+    if (!spares->early)
         return 0;
-    uint64_t count = volume->spares->count;
-    uint64_t quarters = UINT64_C(4) * sb_spares_census(volume->spares).occupied;
-    if (quarters <= 2 * count)
-        return 0;
-    uint64_t gap = settler->flake_ns * MAX_PRESSURE;
-    if (quarters < 3 * count)
-        gap = SB_MIN(gap, settler->flake_ns * (quarters - 2 * count) / (3 * count - quarters));
     uint64_t now = sb_now_ns();
-    uint64_t start = SB_MAX(settler->next_write_ns, now);
-    settler->next_write_ns = start + gap * flakes;
-    return start - now;
+    unsigned occupied = sb_spares_census(spares).occupied;
+    return sb_pace_book(&volume->settler->pace, flakes, occupied, spares->count, now) - now;
 }
 
 void sb_settle_note_change(struct sb_volume *volume)
@@ -160,9 +145,8 @@ static int empty_spares(struct round *round, const struct sb_bits *spares)
 
     /* Fewer flakes would not show what the store does with many at once. */
     if (volume->in_background && round->moved.flakes >= SB_NUGGET_FLAKES / 4) {
-        settler->flake_ns =
-            (3 * settler->flake_ns + (sb_now_ns() - start) / round->moved.flakes) / 4;
-        sb_spares_set_early(volume->spares, settler->flake_ns > SLOW_FLAKE_NS);
+        sb_pace_note_move(&settler->pace, round->moved.flakes, sb_now_ns() - start);
+        sb_spares_set_early(volume->spares, sb_pace_store_is_slow(&settler->pace));
     }
     sb_settle_note_change(volume);
     return rc;
