@@ -602,7 +602,7 @@ static enum sb_status begin_rekey(struct fixture *fixture, unsigned key)
 static void change_over(struct trial *trial)
 {
     unsigned percent = trial->percent;
-    trial->percent = percent ? 100 : 0;
+    trial->percent = SB_MIN(10 * percent, 100);
     size_t change = trial_begin_fact(trial, FACT_KEY, ++trial->keys);
     trial_end_fact(trial, change, begin_rekey(&trial->fixture, trial->keys), "rekey");
     trial->percent = percent;

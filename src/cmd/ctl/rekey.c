@@ -96,8 +96,8 @@ static enum sb_status replace_keys(struct target *target, const struct secret *k
     fflush(stdout);
     if (!new_key->length || is_same_key(key, new_key))
         sb_log(SB_LOG_WARNING,
-               "the old passphrase still opens %s; if it has leaked, rekey again "
-               "with another in --new-key-file",
+               "the old passphrase, the one just given, still opens %s; if that one has leaked, "
+               "rekey again with another in --new-key-file",
                target->backing);
     if (state->has_device_key)
         sb_log(SB_LOG_WARNING,
