@@ -7,6 +7,7 @@
 #include "format/anchor.h"
 #include "superblocks/medium.h"
 #include "volume/commit/commit.h"
+#include "volume/commit/copies.h"
 #include "volume/commit/recover.h"
 #include "volume/commit/replay.h"
 #include "volume/core/keys.h"
@@ -190,6 +191,13 @@ static enum sb_status open_new(struct rebinding *job, struct sb_error *error)
                        volume->store->name, volume->counter->address, sb_term(KEEP_OLD));
     SB_TRY(sb_volume_equip(volume, &job->options, error));
     SB_TRY(sb_replay(volume, &job->old.value, job->binding->force, error));
+
+    /* A rekey that was cut short leaves a header of each generation, and a bump kills one. */
+    sb_follow_headers(volume);
+    sb_lock(volume);
+    enum sb_status healed = sb_heal_headers(volume, error);
+    sb_unlock(volume);
+    SB_TRY(healed);
 
     uint64_t old_version = sb_anchor_version(&job->old.value, volume->record.uuid);
     sb_commit_skip_past(volume, old_version);

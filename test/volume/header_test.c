@@ -90,8 +90,8 @@ static void an_unknown_feature_is_refused_by_name(void **state)
     struct fixture *f = *state;
     forge(f, 1, AT_REQUIRED + 16, "sixteen-letters!");
     assert_fails(fixture_try_unlock(f), SB_IO, &f->error, "\"sixteen-letters!\"");
-    forge(f, 0, AT_FORMAT, "\x02");
-    assert_fails(fixture_try_unlock(f), SB_IO, &f->error, "format 2, which is too new");
+    forge(f, 0, AT_FORMAT, "\x03");
+    assert_fails(fixture_try_unlock(f), SB_IO, &f->error, "format 3, which is too new");
 }
 
 static void a_stale_copy_does_not_bring_back_a_removed_key(void **state)
