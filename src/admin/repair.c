@@ -11,6 +11,7 @@
 #include "admin/verify.h"
 #include "volume/commit/commit.h"
 #include "volume/commit/copies.h"
+#include "volume/core/outage.h"
 #include "volume/core/store_io.h"
 #include "volume/io/change.h"
 #include "volume/open/background.h"

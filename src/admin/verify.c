@@ -3,47 +3,11 @@
 #include <errno.h>
 #include <inttypes.h>
 
-#include "base/clock.h"
-#include "volume/core/keys.h"
-#include "volume/core/store_io.h"
+#include "volume/core/outage.h"
 
 enum {
     MAX_SCANS = 4, /* a failing disk may never give the same answer twice */
-    PAUSE_MS = 500,
-    MAX_PAUSES = 10,
 };
-
-static void let_time_pass(const struct sb_volume *volume)
-{
-    if (volume->threads) /* Without them, nothing that a volume does depends on the time. */
-        sb_sleep_ms(PAUSE_MS);
-}
-
-static bool store_answers(struct sb_volume *volume)
-{
-    if (volume->store->ops->drop_cache(volume->store) != 0)
-        return false;
-    for (unsigned copy = 0; copy < SB_HEADER_COPIES; copy++) {
-        struct sb_header_block block;
-        if (sb_load(
-                volume,
-                &(struct sb_io){&block, sizeof(block), sb_header_offset(volume->layout.end, copy)},
-                1) == 0 &&
-            sb_header_holds(&block, volume->secrets->keyring.master))
-            return true;
-    }
-    return false;
-}
-
-int sb_await_store(struct sb_volume *volume)
-{
-    for (unsigned pauses = 0; !store_answers(volume); pauses++) {
-        if (pauses == MAX_PAUSES)
-            return -EIO;
-        let_time_pass(volume);
-    }
-    return 0;
-}
 
 uint64_t sb_findings_bytes(const struct sb_findings *findings, enum sb_damage damage)
 {
@@ -84,7 +48,7 @@ enum sb_status sb_verify(struct sb_volume *volume, const struct sb_progress *pro
     for (unsigned scans = 1; scans < MAX_SCANS; scans++) {
         if (rc || agreed || is_beyond_doubt(scan))
             break;
-        let_time_pass(volume);
+        sb_let_time_pass(volume);
         if (sb_await_store(volume) != 0)
             return store_is_away(volume, error);
         struct sb_scan last = *scan;

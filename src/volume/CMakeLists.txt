@@ -1,5 +1,6 @@
 add_library(sb_volume STATIC
-  core/claim.c core/keys.c core/remap.c core/state.c core/store_io.c core/workspace.c
+  core/claim.c core/keys.c core/outage.c core/remap.c core/state.c core/store_io.c
+  core/workspace.c
   tree/page.c tree/snapshot.c tree/tree.c
   space/changes.c space/discard.c space/span.c space/span_io.c space/spares.c space/table.c
   space/ballast.c space/spread.c

@@ -299,6 +299,33 @@ static void a_leaf_hidden_during_replay_never_shows_old_data(void **state)
     assert_int_equal(fixture_try_read(fixture, 1, &stamp), -EBADMSG);
 }
 
+/* From the first read of the leaf on, the store misreads everything for a while. */
+static void begin_outage_at_leaf(void *context, struct sim *sim, const struct sim_event *event)
+{
+    const struct sb_layout layout = layout_of(context);
+    for (unsigned twin = 0; twin < 2 && event->op == SIM_READ && !event->done; twin++) {
+        if (!sim_event_touches(event, sb_page_offset(&layout, 0, 0, twin, 0), BLOCK))
+            continue;
+        sim_watch(sim, NULL, NULL);
+        sim_fail(sim, SIM_READ, (struct sim_fault){.times = 8, .misread = SIM_MISREAD_ONCE});
+    }
+}
+
+static void an_outage_during_replay_costs_no_leaf(void **state)
+{
+    struct fixture *fixture = *state;
+    fixture_write(fixture, 0, 2, 1);
+    reopen(fixture);
+    write_durably(fixture, 0, 2);
+    fixture_kill(fixture);
+    sim_watch(fixture->sim, begin_outage_at_leaf, fixture);
+    fixture_open(fixture);
+    assert_int_not_equal(sim_counts(fixture->sim).misreads, 0);
+    sim_heal(fixture->sim);
+    fixture_expect(fixture, 0, 1, 2);
+    fixture_expect(fixture, 1, 1, 1);
+}
+
 static void a_lost_leaf_stops_no_other_write(void **state)
 {
     struct fixture *fixture = *state;
@@ -372,6 +399,7 @@ int main(int argc, char **argv)
         STAGED_2(a_delta_of_another_history_never_chains),
         STAGED_2(a_delta_that_an_open_dropped_stays_out),
         STAGED_2(a_leaf_hidden_during_replay_never_shows_old_data),
+        STAGED_2(an_outage_during_replay_costs_no_leaf),
         STAGED_2(a_lost_leaf_stops_no_other_write),
         STAGED_2(without_its_table_a_volume_finds_its_parked_flakes),
         STAGED_2(the_table_leaves_out_a_write_in_progress),

@@ -426,6 +426,20 @@ static void an_unreadable_leaf_stays_if_it_may_have_the_only_copy(void **state)
     fixture_expect(fixture, 0, 10, 1);
 }
 
+static void an_outage_costs_no_mirror_its_leaf(void **state)
+{
+    struct fixture *fixture = *state;
+    start_with_a_leaf(fixture);
+    locate(fixture, 0, 0);
+    locate(fixture, 1, LEAF); /* The cache now lacks only the second mirror's leaf. */
+    sim_fail(fixture->sim, SIM_READ,
+             (struct sim_fault){.times = SIM_FOREVER, .misread = SIM_MISREAD_ONCE});
+    fixture_try_write(fixture, 3, 1, 1);
+    sim_heal(fixture->sim);
+    assert_int_equal(sb_volume_panic(fixture->volume, &fixture->error), SB_OK);
+    fixture_expect(fixture, 0, 10, 1);
+}
+
 static void expect_apart(struct fixture *fixture, uint64_t flake)
 {
     uint64_t a = locate(fixture, 0, flake);
@@ -562,6 +576,7 @@ int main(int argc, char **argv)
         STAGED(a_bad_leaf_is_rebuilt),
         STAGED(a_rebuilding_keeps_the_places_of_the_old_leaf),
         STAGED(an_unreadable_leaf_stays_if_it_may_have_the_only_copy),
+        STAGED(an_outage_costs_no_mirror_its_leaf),
         STAGED(parked_mirrors_lie_far_apart),
         STAGED(adoption_keeps_homes_apart),
         STAGED(a_trim_frees_a_full_store),

@@ -7,6 +7,7 @@
 #include "volume/commit/commit.h"
 #include "volume/commit/recover.h"
 #include "volume/core/keys.h"
+#include "volume/core/outage.h"
 #include "volume/space/span.h"
 #include "volume/space/spares.h"
 
@@ -15,6 +16,20 @@ struct replay {
     struct sb_workspace *work;
     bool force;
 };
+
+/* A writable open gives a page up for good, so no one outage may be the reason. */
+static int get_page(const struct replay *replay, unsigned level, uint64_t index,
+                    struct sb_page **page)
+{
+    struct sb_volume *volume = replay->volume;
+    int rc = sb_tree_get(volume, replay->work, level, index, page);
+    if (rc == 0 || volume->read_only)
+        return rc;
+    sb_unlock(volume);
+    rc = sb_await_store(volume);
+    sb_lock(volume);
+    return rc ? -ENOTCONN : sb_tree_get(volume, replay->work, level, index, page);
+}
 
 /*
  * Pins a leaf. A page on its path that is damaged is given up: were it passed over, and to come
@@ -28,7 +43,7 @@ static int reach_leaf(const struct replay *replay, uint64_t leaf, struct sb_page
     while (rc == 0 && level-- > 0) {
         struct sb_page *parent = *page;
         uint64_t index = sb_page_above(level, leaf);
-        rc = sb_tree_get(volume, replay->work, level, index, page);
+        rc = get_page(replay, level, index, page);
         if (rc == -EBADMSG || (rc == -EIO && replay->force)) {
             sb_tree_give_up(volume, parent, index);
             uint64_t flakes = sb_first_leaf(level, 1) * volume->layout.leaf_flakes;

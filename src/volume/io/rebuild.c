@@ -4,6 +4,7 @@
 #include <inttypes.h>
 
 #include "volume/commit/commit.h"
+#include "volume/core/outage.h"
 #include "volume/space/spares.h"
 
 static bool is_live(const struct sb_volume *volume, unsigned regions, unsigned region)
@@ -30,12 +31,18 @@ static void hold_places(struct sb_volume *volume, struct sb_page *leaf)
 }
 
 /*
- * With the leaf claimed. One that does not authenticate is gone. One that cannot be read may come
- * back, so it is given up only if that loses nothing.
+ * With the leaf claimed. One that does not authenticate, even after the store has answered, is
+ * gone. One that cannot be read may come back, so it is given up only if that loses nothing.
  */
 static bool replace_leaf(struct sb_volume *volume, struct sb_workspace *work, uint64_t index,
                          struct sb_span *others, unsigned count)
 {
+    sb_unlock(volume);
+    bool is_outage = sb_await_store(volume) != 0;
+    sb_lock(volume);
+    if (is_outage)
+        return false;
+
     bool missing[SB_MAX_LEAF_FLAKES];
     unsigned written = 0;
     memset(missing, true, sizeof(missing));
