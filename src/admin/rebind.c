@@ -156,7 +156,7 @@ static bool same_address(const struct sb_record *one, const struct sb_record *ot
 static bool is_bound_already(const struct rebinding *job)
 {
     const struct sb_record *last = &sb_commit_last(job->volume)->record;
-    return sb_equal(last->hash, job->survey.found[0].record.hash, SB_HASH_BYTES) &&
+    return sb_equal(sb_tip_hash(last), sb_tip_hash(&job->survey.found[0].record), SB_HASH_BYTES) &&
            same_address(last, &job->volume->record) &&
            (job->old.standing == SB_STANDING_CURRENT || job->old.standing == SB_STANDING_NONE);
 }

@@ -326,6 +326,26 @@ static void an_outage_during_replay_costs_no_leaf(void **state)
     fixture_expect(fixture, 1, 1, 1);
 }
 
+static void a_counter_is_set_again_after_an_unfinished_delta(void **state)
+{
+    struct fixture *fixture = *state;
+    struct fixture after;
+    struct sb_error error;
+    write_durably(fixture, 0, 1);
+    fixture_write(fixture, 0, 1, 2);
+    struct sim *sim = stage_flush_to_barrier(fixture);
+    sim_cut_dropping(sim, 0, 1);
+    fixture_fork(&after, fixture, sim);
+    sim_use(sim);
+    assert_int_equal(sb_volume_set_counter(sim_store(sim), after.keyring, &after.options,
+                                           &(struct sb_binding){.spec = SIM_COUNTER}, false, NULL,
+                                           &error),
+                     SB_OK);
+    fixture_open(&after);
+    fixture_expect(&after, 0, 1, 1);
+    fixture_free(&after);
+}
+
 static void a_lost_leaf_stops_no_other_write(void **state)
 {
     struct fixture *fixture = *state;
@@ -400,6 +420,7 @@ int main(int argc, char **argv)
         STAGED_2(a_delta_that_an_open_dropped_stays_out),
         STAGED_2(a_leaf_hidden_during_replay_never_shows_old_data),
         STAGED_2(an_outage_during_replay_costs_no_leaf),
+        STAGED_2(a_counter_is_set_again_after_an_unfinished_delta),
         STAGED_2(a_lost_leaf_stops_no_other_write),
         STAGED_2(without_its_table_a_volume_finds_its_parked_flakes),
         STAGED_2(the_table_leaves_out_a_write_in_progress),
