@@ -65,7 +65,7 @@ struct strongbox_format_options {
     uint32_t pbkdf_iterations; /* if set, nothing is tuned */
     uint32_t reserved;
     uint64_t sector_size; /* of the kernel devices that sb-daemon attaches: 512, or 0 for 4096 */
-    uint64_t format;      /* on disk: 0 for the newest, or 1, which has no label or sector size */
+    uint64_t format;      /* on disk: 0 for the newest that fits; 1 has no label or sector size */
     const char *label;    /* a name of at most 64 bytes, which is not secret; NULL: none */
 };
 

@@ -117,6 +117,24 @@ static enum sb_status plan(struct sb_record *record, struct sb_layout *layout,
     return SB_OK;
 }
 
+/* A size that has always fitted a store must still do so, if need be without a tail. */
+static enum sb_status plan_any_format(struct sb_record *record, struct sb_layout *layout,
+                                      const struct sb_store *store,
+                                      const struct sb_format_options *options,
+                                      struct sb_error *error)
+{
+    enum sb_status status = plan(record, layout, store, options, error);
+    if (status == SB_OK || options->format || options->label)
+        return status;
+    struct sb_format_options first = *options;
+    first.format = 1;
+    SB_TRY(plan(record, layout, store, &first, error));
+    sb_log(SB_LOG_WARNING,
+           "%s has no room for format 2, which needs 4 MiB more, so this volume gets format 1",
+           store->name);
+    return SB_OK;
+}
+
 /*
  * A header comes and goes by its magic, and nothing else changes in that write. It then differs in
  * one sector only, so no cut can leave a header that looks damaged.
@@ -335,7 +353,7 @@ enum sb_status sb_volume_format(struct sb_store *store, const struct sb_format_o
     struct sb_layout layout;
     struct sb_keyring *keyring;
     SB_TRY(sb_format_check(options, error));
-    SB_TRY(plan(&record, &layout, store, options, error));
+    SB_TRY(plan_any_format(&record, &layout, store, options, error));
     SB_TRY(sb_keyring_new(&keyring, layout.entry_bytes, layout.spares, error));
 
     const struct sb_open_options open = {.no_threads = true, .open_counter = options->open_counter};

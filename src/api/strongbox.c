@@ -110,6 +110,8 @@ static enum sb_status plan_format(struct sb_format_options *plan,
     plan->preallocate = options->flags & STRONGBOX_FORMAT_PREALLOCATE;
     plan->format = (unsigned)SB_MIN(options->format, (uint64_t)UINT32_MAX);
     plan->sector_size = (unsigned)SB_MIN(options->sector_size, (uint64_t)UINT32_MAX);
+    if (plan->sector_size && !plan->format)
+        plan->format = SB_FORMAT_VERSION; /* Format 1 cannot record it. */
     plan->label = options->label;
     plan->slot = SB_ANY_SLOT;
     plan->counter = (struct sb_binding){

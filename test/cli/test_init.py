@@ -1,6 +1,7 @@
 """sb-init: what it makes, what it refuses, and moving in and out."""
 
 import itertools
+import json
 import os
 import re
 import signal
@@ -41,6 +42,18 @@ def test_without_a_size_it_fills_the_backing(box):
     volume = box.format("--counter", "none")
     assert 80 * MIB < volume.report("dump")["size"] < 100 * MIB
     assert volume.path.stat().st_size == 100 * MIB + 123
+
+
+def test_a_size_that_fits_only_without_a_tail_gets_format_1(box):
+    uri = Server(box, "nbdkit", "file", sparse(box, "disk.sb", 64 * MIB)).uri
+    assert "needs 67371008" in error_of(box.init("--size", "53M", uri, status=1))
+    for option in (("--format", "2"), ("--label", "one"), ("--sector-size", "512")):
+        assert "needs 70516736" in error_of(box.init("--size", "52M", *option, uri, status=1))
+    for size, version in (("52M", 1), ("48M", 2)):
+        result = box.init("--size", size, "--force", "--json", uri)
+        assert json.loads(result.stdout)["format"] == version
+        assert ("gets format 1" in result.stderr) == (version == 1)
+        Volume(box, uri).ctl("verify")
 
 
 CONTENTS = {

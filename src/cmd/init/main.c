@@ -150,6 +150,8 @@ static enum sb_status plan(struct job *job, struct sb_error *error)
     job->format.sector_size = (unsigned)arguments->number[OPT_SECTOR_SIZE];
     if (!given(arguments, OPT_SECTOR_SIZE) && job->format.format != 1)
         job->format.sector_size = job->sector.bytes;
+    else if (!given(arguments, OPT_FORMAT))
+        job->format.format = SB_FORMAT_VERSION; /* Format 1 cannot record it. */
     SB_TRY(layout_parse(&job->format, arguments, job->source.size, error));
     SB_TRY(key_read_binding(&job->format.counter, &job->device_key, arguments, error));
     return sb_format_check(&job->format, error);
@@ -204,9 +206,9 @@ static enum sb_status create_file(struct job *job, struct sb_error *error)
 }
 
 /* The header does not have the sector size that the source needs. */
-static bool needs_sector_flag(const struct job *job)
+static bool needs_sector_flag(const struct job *job, const struct sb_volume_info *made)
 {
-    return job->sector.bytes == SMALL_SECTOR && job->format.sector_size != SMALL_SECTOR;
+    return job->sector.bytes == SMALL_SECTOR && made->sector_size != SMALL_SECTOR;
 }
 
 static enum sb_status print_json(const struct job *job, const struct sb_volume_info *made,
@@ -219,8 +221,9 @@ static enum sb_status print_json(const struct job *job, const struct sb_volume_i
     json_object_set_new(object, "backing", describe_text(job->store->name));
     json_object_set_new(object, "source", describe_text(job->source.name));
     json_object_set_new(object, "copied", describe_count(job->fill.copied));
-    json_object_set_new(object, "sector_size",
-                        describe_count(needs_sector_flag(job) ? SMALL_SECTOR : made->sector_size));
+    json_object_set_new(
+        object, "sector_size",
+        describe_count(needs_sector_flag(job, made) ? SMALL_SECTOR : made->sector_size));
     json_object_set_new(object, "format", json_integer(made->format));
     json_object_set_new(object, "label", describe_label(made->label));
     progress_clear();
@@ -246,7 +249,7 @@ static void print_text(const struct job *job, const struct sb_volume_info *made)
         say_field("copied", "%s of data from %s", SIZE_TEXT(job->fill.copied), job->source.name);
     if (made->sector_size == SMALL_SECTOR)
         say_field("sector size", "%u", made->sector_size);
-    if (needs_sector_flag(job))
+    if (needs_sector_flag(job, made))
         say_field("attach with", "sb-daemon --sector-size 512");
 }
 
@@ -263,7 +266,7 @@ static enum sb_status report(const struct job *job, const struct sb_volume_info 
     for (unsigned i = 0; i < summary->regions; i++)
         warn_of_cipher(summary->region[i].cipher);
     warn_of_counter(made);
-    if (needs_sector_flag(job))
+    if (needs_sector_flag(job, made))
         sb_log(SB_LOG_WARNING,
                "the source has %s, which the kernel can use only if the volume is attached with "
                "sb-daemon --sector-size 512",
