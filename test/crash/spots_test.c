@@ -171,6 +171,27 @@ static void only_a_lasting_fault_of_the_block_is_remapped(void **state)
     }
 }
 
+static void a_commit_finishes_though_each_try_meets_a_passing_error(void **state)
+{
+    enum {
+        LEAVES = 60
+    };
+    struct fixture *fixture = *state;
+    for (uint64_t leaf = 0; leaf < LEAVES; leaf++)
+        fixture_write(fixture, leaf * LEAF, 1, 1);
+    for (unsigned tries = 0; tries < 2; tries++) {
+        uint64_t before = sim_counts(fixture->sim).calls[SIM_WRITE];
+        sim_fail(fixture->sim, SIM_WRITE, (struct sim_fault){.effect = SIM_PARTLY});
+        assert_int_equal(commit_changes(fixture), tries == 0 ? -EIO : 0);
+        assert_in_range(sim_counts(fixture->sim).calls[SIM_WRITE] - before, 1, LEAVES / 4);
+    }
+    fixture_cut(fixture, 0);
+    fixture_open(fixture);
+    for (uint64_t leaf = 0; leaf < LEAVES; leaf++)
+        fixture_expect(fixture, leaf * LEAF, 1, 1);
+    fixture_expect_clean(fixture);
+}
+
 static void a_full_reserve_fails_only_that_write(void **state)
 {
     struct fixture *fixture = *state;
@@ -564,6 +585,7 @@ int main(int argc, char **argv)
         STAGED(a_bad_block_is_remembered),
         STAGED(settling_avoids_a_bad_home),
         STAGED(only_a_lasting_fault_of_the_block_is_remapped),
+        STAGED(a_commit_finishes_though_each_try_meets_a_passing_error),
         STAGED(a_full_reserve_fails_only_that_write),
         STAGED(a_bad_log_block_is_left_alone),
         STAGED(a_header_that_cannot_be_healed_stops_nothing),

@@ -197,12 +197,15 @@ static int write_record(struct sb_volume *volume)
     return rc;
 }
 
-static int write_blocks(struct sb_volume *volume)
+/* A retry insists: a store that fails now and then may never take thousands of pages in one go. */
+static int write_blocks(struct sb_volume *volume, bool is_retry)
 {
     struct sb_commit *commit = volume->commit;
+    int (*save)(struct sb_volume *, const struct sb_io *, size_t) =
+        is_retry ? sb_save_insistently : sb_save_or_remap;
     int rc = sb_commit_unmark(volume);
-    rc = rc ? rc : sb_save_or_remap(volume, commit->snapshot.ios, commit->snapshot.io_count);
-    rc = rc ? rc : sb_save_or_remap(volume, commit->table.ios, commit->table.io_count);
+    rc = rc ? rc : save(volume, commit->snapshot.ios, commit->snapshot.io_count);
+    rc = rc ? rc : save(volume, commit->table.ios, commit->table.io_count);
     return rc ? rc : write_record(volume);
 }
 
@@ -210,7 +213,7 @@ static int write_blocks(struct sb_volume *volume)
 static int write_in_ballasts_room(struct sb_volume *volume)
 {
     const struct sb_snapshot *snapshot = &volume->commit->snapshot;
-    int rc = write_blocks(volume);
+    int rc = write_blocks(volume, true);
     if (rc == -ENOSPC) {
         sb_discard(volume, snapshot->ios, snapshot->io_count);
         sb_ballast_restore(volume);
@@ -226,7 +229,7 @@ static int write_out(struct sb_volume *volume)
     if (rc)
         return rc;
 
-    rc = write_blocks(volume);
+    rc = write_blocks(volume, is_retry);
     if (rc == -ENOSPC && sb_ballast_drop(volume))
         rc = write_in_ballasts_room(volume);
     if (rc && rc != -ENOTCONN && !is_retry)

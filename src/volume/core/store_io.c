@@ -59,21 +59,55 @@ static int save_block(struct sb_volume *volume, const struct sb_io *block, bool 
     return 0;
 }
 
-int sb_save_or_remap(struct sb_volume *volume, const struct sb_io *ios, size_t count)
+/*
+ * Saves again what has just failed. It goes by halves, so that on a slow store the blocks that are
+ * not at fault still travel together.
+ */
+/* NOLINTNEXTLINE(misc-no-recursion): each call has half as much */
+static int save_halves(struct sb_volume *volume, const struct sb_io *ios, size_t count,
+                       bool *remapped)
+{
+    if (count == 1 && ios->length == SB_BLOCK_BYTES)
+        return save_block(volume, ios, remapped);
+    struct sb_io cut[2];
+    if (count == 1) {
+        size_t length = ios->length / SB_BLOCK_BYTES / 2 * SB_BLOCK_BYTES;
+        cut[0] = (struct sb_io){ios->buffer, length, ios->offset};
+        cut[1] = (struct sb_io){(uint8_t *)ios->buffer + length, ios->length - length,
+                                ios->offset + length};
+        ios = cut;
+        count = 2;
+    }
+
+    int rc = 0;
+    for (size_t done = 0, part = count / 2; done < count && rc == 0; part = count - done) {
+        bool one_block = part == 1 && ios[done].length == SB_BLOCK_BYTES;
+        rc = one_block ? -EIO : sb_save(volume, ios + done, part);
+        if (rc == -EIO)
+            rc = save_halves(volume, ios + done, part, remapped);
+        done += part;
+    }
+    return rc;
+}
+
+static int save(struct sb_volume *volume, const struct sb_io *ios, size_t count, bool insist)
 {
     int rc = sb_save(volume, ios, count);
     if (rc != -EIO || !volume->layout.end)
         return rc;
-
     bool remapped = false;
-    rc = 0;
-    for (const struct sb_io *io = ios; io < ios + count; io++)
-        for (size_t at = 0; at < io->length && rc == 0; at += SB_BLOCK_BYTES)
-            rc = save_block(
-                volume,
-                &(struct sb_io){(uint8_t *)io->buffer + at, SB_BLOCK_BYTES, io->offset + at},
-                &remapped);
-    return rc || remapped ? rc : -EIO;
+    rc = save_halves(volume, ios, count, &remapped);
+    return rc || remapped || insist ? rc : -EIO;
+}
+
+int sb_save_or_remap(struct sb_volume *volume, const struct sb_io *ios, size_t count)
+{
+    return save(volume, ios, count, false);
+}
+
+int sb_save_insistently(struct sb_volume *volume, const struct sb_io *ios, size_t count)
+{
+    return save(volume, ios, count, true);
 }
 
 int sb_barrier(struct sb_volume *volume)

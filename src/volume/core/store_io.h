@@ -17,6 +17,9 @@ int sb_barrier(struct sb_volume *volume);
  */
 int sb_save_or_remap(struct sb_volume *volume, const struct sb_io *ios, size_t count);
 
+/* The same, but it succeeds if every block could be written in the end. */
+int sb_save_insistently(struct sb_volume *volume, const struct sb_io *ios, size_t count);
+
 /* Appends a block to a list of transfers, as part of the last one where it continues that. */
 static inline void sb_io_append(struct sb_io *ios, size_t *count, uint8_t *block, uint64_t offset)
 {
