@@ -400,6 +400,23 @@ static bool opens_with(const struct fixture *from, struct sim *sim, struct sb_pa
     return unlocks;
 }
 
+static void set_counter_with(const struct fixture *from, struct sim *sim,
+                             struct sb_passphrase passphrase, struct sb_passphrase other)
+{
+    struct fixture fixture;
+    fixture_fork(&fixture, from, sim_clone(sim));
+    fixture.format.passphrase = passphrase;
+    fixture_unlock(&fixture);
+    assert_int_equal(sb_volume_set_counter(sim_store(fixture.sim), fixture.keyring,
+                                           &fixture.options,
+                                           &(struct sb_binding){.spec = "file:/sim/other"}, false,
+                                           NULL, &fixture.error),
+                     SB_OK);
+    assert_true(opens_with(from, fixture.sim, passphrase, NULL, NULL));
+    assert_false(opens_with(from, fixture.sim, other, NULL, NULL));
+    fixture_free(&fixture);
+}
+
 /* Whatever passphrase unlocks must open, also after an open with the other one was cut short. */
 static void a_cut_between_the_headers_leaves_either_key_whole(void **state)
 {
@@ -421,6 +438,8 @@ static void a_cut_between_the_headers_leaves_either_key_whole(void **state)
             working += opens_with(fixture, *clone, keys[key], keep_clone, (void *)later);
         assert_true(working > 0);
         mixed += working == 2;
+        for (unsigned key = 0; key < 2 && working == 2; key++)
+            set_counter_with(fixture, *clone, keys[key], keys[!key]);
         for (struct sim **sim = later; *sim; sim_free(*sim++))
             assert_true(opens_with(fixture, *sim, keys[0], NULL, NULL) +
                         opens_with(fixture, *sim, keys[1], NULL, NULL));
