@@ -38,7 +38,6 @@ static void prepare(struct original *original, bool wide)
     fixture->format.format = 2;
     fixture->format.wide = wide;
     fixture->format.counter.spec = fixture->options.counter = "none";
-    fixture->options.cache_bytes = 1;
     fixture_format(fixture);
     fixture_open(fixture);
     fixture_write(fixture, 0, WRITTEN, 1);
@@ -48,6 +47,7 @@ static void prepare(struct original *original, bool wide)
     fixture_write(fixture, WRITTEN, 1, 2);
     fixture_flush(fixture);
     fixture_kill(fixture);
+    fixture->options.cache_bytes = 1; /* Any log must replay in the smallest. */
 
     static struct sb_survey survey;
     struct sb_store *store = sim_store(fixture->sim);
@@ -56,6 +56,7 @@ static void prepare(struct original *original, bool wide)
         sb_log_read(&original->delta, store, keyring->header.end, &survey.found[0].record, 0,
                     keyring->master) != 0)
         abort();
+    assert(original->delta.length == 2 * (SB_RUN_HEAD_BYTES + (size_t)keyring->header.entry_bytes));
 }
 
 static void put(struct fixture *fixture, unsigned index, const uint8_t *block)
