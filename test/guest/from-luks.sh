@@ -20,10 +20,14 @@ diff -r -x lost+found "$ROOT/src" /mnt
 umount /mnt
 sb-ctl close disk.sb
 
-# One that was made for 512-byte sectors needs a loop device, as the manual says.
+# One that was made for 512-byte sectors gets them from the header. With 4096, it needs a loop device.
 mkfs.ext4 -q -b 1024 -d "$ROOT/src" small.img 32M
 format --from small.img small.sb
 serve small.sb /dev/nbd0
+mount -t ext4 /dev/nbd0 /mnt
+umount /mnt
+eventually sb-ctl close small.sb
+serve --sector-size 4096 small.sb /dev/nbd0
 exits 32 mount -t ext4 /dev/nbd0 /mnt
 mount -t ext4 -o loop /dev/nbd0 /mnt
 diff -r -x lost+found "$ROOT/src" /mnt
