@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "crash/stage.h"
+#include "volume/commit/commit.h"
 
 enum {
     BLOCK = SB_BLOCK_BYTES
@@ -326,6 +327,33 @@ static void an_outage_during_replay_costs_no_leaf(void **state)
     fixture_expect(fixture, 1, 1, 1);
 }
 
+static void begin_outage_in_log(void *context, struct sim *sim, const struct sim_event *event)
+{
+    if (event->op != SIM_READ || !sim_event_touches(event, delta_at(context, 1, 0), BLOCK))
+        return;
+    sim_watch(sim, NULL, NULL);
+    sim_fail(sim, SIM_READ, (struct sim_fault){.times = 8, .misread = SIM_MISREAD_ONCE});
+}
+
+/* With a timed bump, no counter would miss the deltas. */
+static void an_outage_cuts_no_log_short(void **state)
+{
+    struct fixture *fixture = *state;
+    fixture->options.bump = 3600;
+    reopen(fixture);
+    for (uint64_t stamp = 1; stamp <= 3; stamp++) {
+        fixture_write(fixture, 0, 120, stamp); /* The delta then fills its block. */
+        fixture_flush(fixture);
+    }
+    assert_int_equal(sb_commit_last(fixture->volume)->record.deltas, 3);
+    fixture_kill(fixture);
+    sim_watch(fixture->sim, begin_outage_in_log, fixture);
+    fixture_open(fixture);
+    assert_int_not_equal(sim_counts(fixture->sim).misreads, 0);
+    sim_heal(fixture->sim);
+    fixture_expect(fixture, 0, 120, 3);
+}
+
 static void a_counter_is_set_again_after_an_unfinished_delta(void **state)
 {
     struct fixture *fixture = *state;
@@ -420,6 +448,7 @@ int main(int argc, char **argv)
         STAGED_2(a_delta_that_an_open_dropped_stays_out),
         STAGED_2(a_leaf_hidden_during_replay_never_shows_old_data),
         STAGED_2(an_outage_during_replay_costs_no_leaf),
+        STAGED_2(an_outage_cuts_no_log_short),
         STAGED_2(a_counter_is_set_again_after_an_unfinished_delta),
         STAGED_2(a_lost_leaf_stops_no_other_write),
         STAGED_2(without_its_table_a_volume_finds_its_parked_flakes),

@@ -6,9 +6,12 @@
 #include "base/clock.h"
 #include "format/anchor.h"
 #include "superblocks/lapses.h"
+#include "superblocks/log.h"
 #include "superblocks/medium.h"
+#include "superblocks/tail.h"
 #include "volume/commit/commit.h"
 #include "volume/core/keys.h"
+#include "volume/core/outage.h"
 #include "volume/core/store_io.h"
 #include "volume/space/span.h"
 #include "volume/tree/page.h"
@@ -168,6 +171,23 @@ bool sb_recover_was_closed(struct sb_volume *volume, const struct sb_record *new
            !(volume->layout.end && sb_may_have_lapsed(volume->store, SB_MARK_OFFSET, newest));
 }
 
+/* A log ends where no delta is found, and a writable open drops all that lies beyond. */
+static enum sb_status confirm_log_ends(struct sb_volume *volume, struct sb_survey *survey,
+                                       struct sb_error *error)
+{
+    if (!survey->found[0].record.end)
+        return SB_OK;
+    if (sb_await_store(volume) != 0)
+        return sb_fail(error, SB_IO, "%s does not read reliably; check the store, and try again",
+                       volume->store->name);
+    uint64_t end = sb_find_end(volume->store);
+    for (struct sb_candidate *at = survey->found; at < survey->found + survey->count; at++)
+        if (at->record.end)
+            survey->incomplete |= sb_log_follow(&at->record, volume->store,
+                                                end ? end : at->record.end, sb_master(volume)) != 0;
+    return SB_OK;
+}
+
 enum sb_status sb_recover_begin(struct sb_volume *volume, struct sb_survey *survey,
                                 struct sb_error *error)
 {
@@ -177,15 +197,18 @@ enum sb_status sb_recover_begin(struct sb_volume *volume, struct sb_survey *surv
         sb_blame_rekey(store, &volume->secrets->keyring.header, error);
         return error->status;
     }
-    if (volume->read_only || store->fence_ms == 0 ||
+    if (volume->read_only || (store->fence_ms == 0 && !survey->found[0].record.end) ||
         (!survey->incomplete && sb_recover_was_closed(volume, &survey->found[0].record)))
         return SB_OK;
+    if (store->fence_ms == 0)
+        return confirm_log_ends(volume, survey, error);
 
     sb_log(SB_LOG_WARNING, "%s was not closed in good order; waiting %u s for old writes to drain",
            store->name, store->fence_ms / 1000);
     sb_sleep_ms(store->fence_ms);
     SB_TRY(sb_sync_medium(store, error));
-    return sb_survey_records(survey, store, sb_master(volume), error);
+    SB_TRY(sb_survey_records(survey, store, sb_master(volume), error));
+    return confirm_log_ends(volume, survey, error);
 }
 
 static bool is_eligible(const struct sb_volume *volume, const struct sb_record *record,

@@ -3,6 +3,7 @@
 #include <errno.h>
 
 #include "base/clock.h"
+#include "superblocks/tail.h"
 #include "volume/core/keys.h"
 #include "volume/core/store_io.h"
 
@@ -21,12 +22,12 @@ static bool store_answers(struct sb_volume *volume)
 {
     if (volume->store->ops->drop_cache(volume->store) != 0)
         return false;
-    for (unsigned copy = 0; copy < SB_HEADER_COPIES; copy++) {
+    const uint64_t end = volume->layout.end;
+    const uint64_t offsets[] = {sb_header_offset(end, 0), sb_header_offset(end, 1),
+                                SB_INTERIM_OFFSET};
+    for (size_t i = 0; i < SB_COUNT_OF(offsets) - !end; i++) {
         struct sb_header_block block;
-        if (sb_load(
-                volume,
-                &(struct sb_io){&block, sizeof(block), sb_header_offset(volume->layout.end, copy)},
-                1) == 0 &&
+        if (sb_load(volume, &(struct sb_io){&block, sizeof(block), offsets[i]}, 1) == 0 &&
             sb_header_holds(&block, volume->secrets->keyring.master))
             return true;
     }
