@@ -28,7 +28,7 @@ def test_help_and_version(box, program):
 
 
 def test_every_verb_has_help_and_accepts_a_key_and_a_counter(box):
-    assert len(verbs(box)) == 21
+    assert len(verbs(box)) == 23
     for verb in verbs(box):
         assert box.run("sb-ctl", *verb, "-h").stdout.startswith(f"Usage: sb-ctl {' '.join(verb)} ")
         result = box.run("sb-ctl", *verb, "--key-file", "key", "--counter", "none", "a", "b", "c",

@@ -56,6 +56,7 @@ def test_the_daemon_is_found_by_any_name(box, volume):
 
 
 def test_status(volume):
+    volume.read(1)  # The first open writes the ballast, once.
     with (volume.serve("--cache-size", "2M", "--sector-size", "512") as daemon,
           daemon.connect() as disk):
         assert volume.report("status")["statistics"]["write_amplification"] is None
