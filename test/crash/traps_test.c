@@ -204,6 +204,23 @@ static void no_spare_place_is_given_out_while_a_leaf_is_unread(void **state)
     overwrite_a_lot(fixture);
 }
 
+static void no_spare_is_discarded_while_a_leaf_is_unread(void **state)
+{
+    struct fixture *fixture = *state;
+    for (uint64_t stamp = 1; stamp <= 2; stamp++) {
+        fixture_write(fixture, 0, 1, stamp);
+        fixture_write(fixture, NEXT, 1, stamp);
+        fixture_flush(fixture);
+    }
+    fixture->options.discard = true;
+    reopen_with_first_leaf_unreadable(fixture);
+    assert_int_equal(
+        sb_volume_zero(fixture->volume, 0, SB_FLAKE_BYTES, (uint64_t)NEXT * SB_FLAKE_BYTES), 0);
+    fixture_flush(fixture);
+    sim_heal(fixture->sim);
+    fixture_expect(fixture, 0, 1, 2);
+}
+
 static void a_volume_grows_after_adoptions(void **state)
 {
     struct fixture *fixture = *state;
@@ -316,6 +333,7 @@ int main(int argc, char **argv)
         STAGED(an_unreadable_parked_flake_neither_wedges_nor_is_lost),
         STAGED(a_parked_flake_with_a_bad_tag_is_marked_lost),
         STAGED(no_spare_place_is_given_out_while_a_leaf_is_unread),
+        STAGED(no_spare_is_discarded_while_a_leaf_is_unread),
         STAGED(a_volume_grows_after_adoptions),
         STAGED(a_torn_record_after_a_forced_open_loses_nothing),
         STAGED(a_header_that_is_whole_only_in_the_cache_goes_first),

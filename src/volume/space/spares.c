@@ -219,7 +219,9 @@ void sb_spares_let_go_of_flakes(struct sb_spares *spares, uint64_t first, uint64
 bool sb_spares_hold_emptied(struct sb_spares *spares, unsigned spare)
 {
     struct sb_spare *it = &spares->spare[spare];
-    if (!sb_bits_any(&it->held.flight) || sb_bits_any(&it->held.open) || sb_bits_any(&it->taken))
+    /* While a leaf is unread, a spare that seems empty may hold its flakes. */
+    if (!spares->known || !sb_bits_any(&it->held.flight) || sb_bits_any(&it->held.open) ||
+        sb_bits_any(&it->taken))
         return false;
     it->held.flight = SB_ALL_BITS;
     return true;
