@@ -62,20 +62,30 @@ static int overwrite_first_flake(struct fixture *fixture)
     return fixture_try_write(fixture, 0, 1, 3);
 }
 
-static void a_move_never_installs_a_stale_entry(void **state)
+static void overwrite_during_a_move(struct fixture *fixture, bool while_writing)
 {
-    struct fixture *fixture = *state;
     struct task settler;
     struct task client;
     lend_spares(fixture, 0);
     struct sim_pause after_reading = {SIM_READ, true, fixture_locate(fixture, 0), SB_BLOCK_BYTES};
-    task_start_paused(&settler, fixture, force_settling, after_reading);
+    task_start_paused(&settler, fixture, force_settling,
+                      while_writing ? (struct sim_pause){.op = SIM_WRITE} : after_reading);
     task_start(&client, fixture, overwrite_first_flake);
     task_let_run(&client);
     sim_resume(fixture->sim);
     task_expect_success(&settler);
     task_expect_success(&client);
     fixture_expect(fixture, 0, 1, 3);
+}
+
+static void a_move_never_installs_a_stale_entry(void **state)
+{
+    overwrite_during_a_move(*state, true);
+}
+
+static void a_move_never_copies_a_stale_flake(void **state)
+{
+    overwrite_during_a_move(*state, false);
 }
 
 static int write_last_flake(struct fixture *fixture)
@@ -327,6 +337,7 @@ int main(int argc, char **argv)
     const struct CMUnitTest tests[] = {
         STAGED(a_flake_copied_into_an_adopted_slot_is_journalled),
         STAGED(a_move_never_installs_a_stale_entry),
+        STAGED(a_move_never_copies_a_stale_flake),
         STAGED(adoption_waits_for_its_nuggets_writes),
         STAGED(a_slow_readers_place_is_not_reused),
         STAGED(stalled_streams_give_their_spares_back),
